@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.25)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(onepass VERSION ${version} LANGUAGES C CXX)
+
+option(ONEPASS_PYTHON "Build the Python module" ${SKBUILD})
+option(ONEPASS_TESTS "Build the C++ tests and examples" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+include(cmake/dependencies.cmake)
+
+# The shared library, the Python module and the tests are all made of these objects.
+add_library(onepass_objects OBJECT
+  src/core/dlpack.cpp
+  src/core/layout.cpp
+  src/core/plan.cpp
+  src/core/text.cpp
+  src/core/threads.cpp
+  src/cpu/elementwise.cpp
+  src/cpu/logsumexp.cpp
+  src/cpu/map.cpp
+  src/cpu/marks.cpp
+  src/cpu/memory.cpp
+  src/cpu/runs.cpp
+  src/cpu/segment_softmax.cpp
+  src/cpu/signs.cpp
+  src/cpu/sort.cpp
+  src/cpu/targets.cpp
+  src/ops/c_api.cpp
+  src/ops/elementwise.cpp
+  src/ops/grouping.cpp
+  src/ops/logsumexp.cpp
+  src/ops/operation.cpp
+  src/ops/runtime.cpp
+  src/ops/signs.cpp
+  src/ops/sparse.cpp)
+target_include_directories(onepass_objects PUBLIC include src)
+target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})
+find_package(Threads REQUIRED)
+target_link_libraries(onepass_objects PUBLIC Threads::Threads)
+# Without contraction, a formula has the same bits in every loop that it is inlined into.
+target_compile_options(onepass_objects PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -ffp-contract=off>)
+
+# A baseline, AVX2 and AVX-512, or NEON and SVE: further targets would add build time and no speed.
+set(unused_targets SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 NEON NEON_BF16 SVE2 SVE_256 SVE2_128 Z15)
+list(TRANSFORM unused_targets PREPEND HWY_)
+list(JOIN unused_targets "|" unused_targets)
+target_compile_definitions(onepass_objects PUBLIC ONEPASS_VERSION="${PROJECT_VERSION}" PRIVATE
+  HWY_HEADER_ONLY "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(${unused_targets})>")
+
+include(cmake/gpu.cmake)
+
+if(NOT SKBUILD)
+  include(cmake/library.cmake)
+endif()
+if(ONEPASS_PYTHON)
+  add_subdirectory(python)
+endif()
+if(ONEPASS_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

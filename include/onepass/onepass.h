@@ -1,0 +1,69 @@
+/* The C API. Each function is that of the same name in the C++ headers, which describe it. */
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "onepass/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum onepass_status {
+  ONEPASS_OK = 0,
+  ONEPASS_TYPE_ERROR,
+  ONEPASS_VALUE_ERROR,
+  ONEPASS_NOT_COALESCED,
+  ONEPASS_OUT_OF_MEMORY,
+  ONEPASS_DEVICE_ERROR
+} onepass_status;
+
+/* The message of the calling thread's last failure, valid until its next one. */
+ONEPASS_API const char* onepass_last_error(void);
+
+/* A null context, like a zeroed one, means the default stream and the library's own scratch. */
+typedef struct onepass_context {
+  void* stream;  /* A cudaStream_t, a hipStream_t or a sycl::queue*. */
+  void* scratch; /* Memory on the tensors' device. */
+  size_t scratch_bytes;
+  size_t* scratch_needed; /* If set, the call only checks its arguments and fills this in. */
+} onepass_context;
+
+ONEPASS_API const char* onepass_version(void);
+ONEPASS_API int onepass_num_threads(void);
+ONEPASS_API onepass_status onepass_set_num_threads(int threads);
+
+/* Null `axes` means all of them. */
+ONEPASS_API onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes, const DLTensor* out, const onepass_context* context);
+
+/* Exactly one of `ptr` and `index` is given. A negative `num_segments` leaves it open. */
+ONEPASS_API onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr, const DLTensor* index, int64_t num_segments, const DLTensor* out, const onepass_context* context);
+/* `coordinates` has shape (sparse axes, entries), and `shape` one number for each sparse axis. */
+ONEPASS_API onepass_status onepass_sparse_softmax_coo(const DLTensor* values, const DLTensor* coordinates, const int64_t* shape, int64_t axis, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr, const DLTensor* columns, const int64_t shape[2], int64_t axis, const DLTensor* out, const onepass_context* context);
+
+ONEPASS_API onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_unpack_signs(const DLTensor* bits, double scale, const DLTensor* out, const onepass_context* context);
+
+ONEPASS_API onepass_status onepass_cast(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_copy(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+
+/* A scalar is a tensor of rank 0 on the CPU, whatever the device of the others. */
+ONEPASS_API onepass_status onepass_add(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_subtract(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_multiply(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_divide(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_minimum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_maximum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_exp(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_log(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_tanh(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+/* A null `clip` means none. */
+ONEPASS_API onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out, const onepass_context* context);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,14 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  binding/adapted.cpp
+  binding/frame.cpp
+  binding/framework.cpp
+  binding/module.cpp
+  binding/numpy.cpp
+  binding/torch.cpp)
+target_link_libraries(_core PRIVATE onepass_objects Python::NumPy ${CMAKE_DL_LIBS})
+install(TARGETS _core LIBRARY DESTINATION onepass COMPONENT python)

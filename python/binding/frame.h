@@ -1,0 +1,73 @@
+// One call from Python: turns its arguments into views, makes its result and runs it.
+#pragma once
+
+#include <vector>
+
+#include "core/threads.h"
+#include "framework.h"
+#include "gpu/gpu.h"
+
+namespace onepass::python {
+
+enum class Role : uint8_t { floats, indices, bytes };
+
+class Frame {
+ public:
+  explicit Frame(const char* function) : function(function) {}
+
+  // The first input decides the framework and the device of the result. Lists become arrays of that
+  // framework, and integers become `integers_as` or the framework's default float.
+  const View& input(const char* name, nb::handle object, Role role = Role::floats,
+                    std::optional<DType> integers_as = std::nullopt);
+  // Takes the object as the first input only if it is an array of floats that needs no conversion,
+  // and is more than a single number on the host.
+  const View* try_leading(const char* name, nb::handle object);
+
+  // `out` if that is not None, else a new array. With `like_inputs`, a new one takes the axis order
+  // of the first input that has its shape.
+  const View& result(nb::handle out, const Dims& shape, DType dtype, bool like_inputs = false);
+  // The same, with a `dtype` argument that may be None, and must agree with `out` otherwise.
+  const View& typed_result(nb::handle out, const Dims& shape, nb::handle dtype, DType by_default,
+                           bool like_inputs = false);
+  const View& given_result(nb::handle out);
+
+  // Calls work(context), and returns the result. Other Python threads run meanwhile if the work is
+  // long, or if it `waits` for a GPU.
+  template <class Work>
+  nb::object run(const Work& work, bool waits = false) {
+    const Context context = make_context();
+    const View& first = inputs_[0]->view;
+    const bool is_long = std::max(first.size(), result_.view.size()) >= elements_per_task;
+    if (first.device.type == DeviceType::cpu ? is_long : waits) {
+      const nb::gil_scoped_release unlocked;
+      work(context);
+    } else {
+      work(context);
+    }
+    return deliver();
+  }
+
+  const char* const function;
+
+ private:
+  // The most that a function takes: values, and coordinates on every axis.
+  static constexpr int max_inputs = max_rank + 1;
+
+  const View& accept(const char* name, const Framework* framework, Role role);
+  void check_framework(const char* name, const Framework* framework, const View& view) const;
+  Context make_context();
+  nb::object deliver();
+
+  const Framework* framework_ = nullptr;
+  const Framework* result_framework_ = nullptr;
+  const char* first_name_ = nullptr;
+  std::optional<gpu::DeviceScope> scope_;
+  int input_count_ = 0;
+  std::optional<Array> inputs_[max_inputs];
+  Array result_;
+  bool given_ = false;
+  nb::object swapped_out_;  // An `out` in the other byte order, for which result_ stands in.
+  std::vector<nb::object> scratch_;
+};
+
+}  // namespace onepass::python

@@ -1,0 +1,270 @@
+// The functions of the package, called without Python in between. _core.pyi has their types.
+#include <nanobind/stl/string.h>
+
+#include "core/layout.h"
+#include "core/plan.h"
+#include "core/text.h"
+#include "frame.h"
+#include "onepass/onepass.hpp"
+
+namespace onepass::python {
+namespace {
+
+using namespace nb::literals;
+
+[[noreturn]] void reject_type(Argument argument, const char* wanted, nb::handle object) {
+  PyErr_Clear();
+  fail(ErrorCode::type, argument.function, argument.name, " must be ", wanted, ", got ", nb::inst_name(object).c_str());
+}
+
+int64_t parse_integer(Argument argument, nb::handle object) {
+  if (PyIndex_Check(object.ptr()) == 0 || PyBool_Check(object.ptr())) reject_type(argument, "an integer", object);
+  const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (PyErr_Occurred() != nullptr) reject_type(argument, "an integer", object);
+  return value;
+}
+
+std::optional<int64_t> parse_count(Argument argument, nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  const int64_t count = parse_integer(argument, object);
+  if (count < 0) fail(ErrorCode::value, argument.function, argument.name, " must not be negative, got ", count);
+  return count;
+}
+
+Dims parse_dims(Argument argument, nb::handle object) {
+  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return {parse_integer(argument, object)};
+  check_rank(static_cast<int64_t>(nb::len(object)), argument.function, argument.name);
+  Dims dims;
+  for (const nb::handle item : object) dims.push_back(parse_integer(argument, item));
+  return dims;
+}
+
+// Python's and NumPy's scalars. Arrays are none, whatever their size.
+std::optional<double> as_number(Argument argument, nb::handle object) {
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (!PyLong_Check(object.ptr()) &&
+      (framework_of(argument, object) != nullptr || !nb::cast<bool>(helper("is_number")(object)))) {
+    return std::nullopt;
+  }
+  const double number = PyFloat_AsDouble(object.ptr());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return number;
+}
+
+double parse_number(Argument argument, nb::handle object) {
+  if (const std::optional<double> number = as_number(argument, object)) return *number;
+  return nb::cast<double>(helper("number_in")(text(argument.function, ": ", argument.name), object));
+}
+
+nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::handle dtype, nb::handle out) {
+  Frame frame("logsumexp");
+  const View& input = frame.input("x", x);
+  const Dims axes = axis.is_none() ? all_axes(input.rank()) : parse_dims({frame.function, "axis"}, axis);
+  const Dims shape = logsumexp_shape(input.shape, axes, static_cast<bool>(nb::bool_(keepdims)));
+  const View& result = frame.typed_result(out, shape, dtype, input.dtype);
+  return frame.run([&](const Context& context) { logsumexp(input, axes, result, context); });
+}
+
+nb::object py_segment_softmax(nb::handle values, nb::handle ptr, nb::handle index, nb::handle num_segments, nb::handle out) {
+  Frame frame("segment_softmax");
+  if (ptr.is_none() == index.is_none()) fail(ErrorCode::type, frame.function, "give exactly one of ptr and index");
+  const View& input = frame.input("values", values);
+  const View& groups = ptr.is_none() ? frame.input("index", index, Role::indices) : frame.input("ptr", ptr, Role::indices);
+  const std::optional<int64_t> count = parse_count({frame.function, "num_segments"}, num_segments);
+  const View& result = frame.result(out, input.shape, input.dtype);
+  const auto run = [&](const auto& segments) {
+    return frame.run([&](const Context& context) { segment_softmax(input, segments, result, context); }, true);
+  };
+  return ptr.is_none() ? run(ByIndex{groups, count}) : run(ByPtr{groups, count});
+}
+
+// `pattern` holds the coordinates on each axis or, if `compressed`, pointers and columns.
+nb::object py_sparse_softmax(nb::handle values, const nb::tuple& pattern, bool compressed, nb::handle shape, int64_t axis) {
+  Frame frame("sparse_softmax");
+  const View& input = frame.input("values", values);
+  const Dims extents = parse_dims({frame.function, "a"}, shape);
+  check_rank(static_cast<int64_t>(pattern.size()), frame.function, "a");
+  std::vector<View> arrays;
+  for (const nb::handle array : pattern) arrays.push_back(frame.input("indices", array, Role::indices));
+  const View& result = frame.result(nb::none(), input.shape, input.dtype);
+  const auto run = [&](const auto& layout) {
+    return frame.run([&](const Context& context) { sparse_softmax(input, layout, axis, result, context); }, true);
+  };
+  return compressed ? run(Csr{extents, arrays.at(0), arrays.at(1)}) : run(Coo{extents, arrays});
+}
+
+nb::object py_pack_signs(nb::handle x, nb::handle out) {
+  Frame frame("pack_signs");
+  const View& input = frame.input("x", x);
+  const View& result = frame.result(out, {ceil_div(input.size(), 8)}, DType::uint8);
+  return frame.run([&](const Context& context) { pack_signs(input, result, context); });
+}
+
+nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, nb::handle scale, nb::handle out) {
+  Frame frame("unpack_signs");
+  const View& input = frame.input("bits", bits, Role::bytes);
+  const double magnitude = parse_number({frame.function, "scale"}, scale);
+  const std::optional<int64_t> wanted = parse_count({frame.function, "count"}, count);
+  if (wanted > 8 * input.size()) {
+    fail(ErrorCode::value, frame.function, "count is ", *wanted, ", but bits holds only ", 8 * input.size());
+  }
+  Dims shape{wanted.value_or(8 * input.size())};
+  // `out` may have any shape, and then gives the count.
+  if (!out.is_none()) {
+    const View& given = frame.given_result(out);
+    if (given.size() == wanted.value_or(given.size())) shape = given.shape;
+  }
+  const View& result = frame.typed_result(out, shape, dtype, DType::float32);
+  return frame.run([&](const Context& context) { unpack_signs(input, magnitude, result, context); });
+}
+
+nb::object py_cast(nb::handle x, nb::handle dtype, nb::handle out) {
+  Frame frame("cast");
+  const DType wanted = parse_dtype(frame.function, dtype);
+  const View& input = frame.input("x", x, Role::floats, wanted);
+  const View& result = frame.typed_result(out, input.shape, dtype, wanted, true);
+  return frame.run([&](const Context& context) { cast(input, result, context); });
+}
+
+nb::object py_copy(nb::handle x, nb::handle out) {
+  Frame frame("copy");
+  const View& input = frame.input("x", x, Role::floats, DType::float64);
+  const View& result = frame.given_result(out);
+  return frame.run([&](const Context& context) { copy(input, result, context); });
+}
+
+template <class Function>
+nb::object unary(const char* name, nb::handle x, nb::handle out, const Function& function) {
+  Frame frame(name);
+  const View& input = frame.input("x", x);
+  const View& result = frame.result(out, input.shape, input.dtype, true);
+  return frame.run([&](const Context& context) { function(input, result, context); });
+}
+
+nb::object py_relu(nb::handle x, nb::handle clip, nb::handle out) {
+  const auto limit = clip.is_none() ? std::nullopt : std::optional(parse_number({"relu", "clip"}, clip));
+  return unary("relu", x, out, [&](const View& input, const View& result, const Context& context) {
+    relu(input, limit, result, context);
+  });
+}
+
+nb::object binary(const char* name, decltype(&add) function, nb::handle a, nb::handle b, nb::handle out) {
+  const char* const names[] = {"a", "b"};
+  const nb::handle objects[] = {a, b};
+  Frame frame(name);
+  // The other operand adapts to the leading one: in framework, device and, if integer, dtype.
+  int leader = 0;
+  const View* lead = frame.try_leading("a", a);
+  if (lead == nullptr) lead = frame.try_leading(names[leader = 1], b);
+  if (lead == nullptr) {
+    leader = nb::cast<int>(helper("leading_operand")(name, a, b));
+    lead = &frame.input(names[leader], objects[leader]);
+  }
+  const int second = 1 - leader;
+  const std::optional<double> number = as_number({name, names[second]}, objects[second]);
+  const View& other = number ? *lead : frame.input(names[second], objects[second], Role::floats, lead->dtype);
+  const Operand operands[] = {*lead, number ? Operand(*number) : Operand(other)};
+  const std::optional<Dims> shape = broadcast_shapes(lead->shape, other.shape);
+  if (!shape) {
+    fail(ErrorCode::value, name, names[leader], " has shape ", lead->shape, " and ", names[second], " has shape ",
+         other.shape, ", which do not broadcast");
+  }
+  // As in NumPy, the operands may be broadcast further, to the shape of `out`.
+  const View& result = out.is_none() ? frame.result(out, *shape, promote(*lead, other), true) : frame.given_result(out);
+  return frame.run([&](const Context& context) { function(operands[leader], operands[second], result, context); });
+}
+
+nb::dict py_info() {
+  const Info facts = info();
+  nb::list backends, devices;
+  for (const std::string& backend : facts.backends) backends.append(backend);
+  for (const DeviceInfo& found : facts.devices) {
+    nb::dict device;
+    device["device"] = to_text(found.device);
+    device["name"] = found.name;
+    device["memory_bytes"] = found.memory_bytes;
+    devices.append(device);
+  }
+  nb::dict result;
+  result["version"] = facts.version;
+  result["backends"] = backends;
+  result["devices"] = devices;
+  result["gpu_problem"] = facts.gpu_problem;
+  result["instruction_set"] = facts.instruction_set;
+  result["threads"] = facts.threads;
+  return result;
+}
+
+void translate(const std::exception_ptr& thrown, void* not_coalesced) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyObject* const types[] = {PyExc_TypeError, PyExc_ValueError, static_cast<PyObject*>(not_coalesced),
+                               PyExc_MemoryError, PyExc_RuntimeError};
+    PyErr_SetString(types[static_cast<int>(error.code()) - 1], error.what());
+  }
+}
+
+// Objects are checked by the functions, whose messages name the argument.
+auto required(const char* name) { return nb::arg(name).none(); }
+auto optional(const char* name) { return nb::arg(name) = nb::none(); }
+
+void define_elementwise(nb::module_& m) {
+  const auto define_unary = [&](const char* name, decltype(&cast) function, const char* doc) {
+    m.def(name, [=](nb::handle x, nb::handle out) { return unary(name, x, out, function); },
+          required("x"), nb::kw_only(), optional("out"), doc);
+  };
+  const auto define_binary = [&](const char* name, decltype(&add) function, const char* doc) {
+    m.def(name, [=](nb::handle a, nb::handle b, nb::handle out) { return binary(name, function, a, b, out); },
+          required("a"), required("b"), nb::kw_only(), optional("out"), doc);
+  };
+  define_binary("add", add, "a + b, with broadcasting and scalars.");
+  define_binary("subtract", subtract, "a - b, with broadcasting and scalars.");
+  define_binary("multiply", multiply, "a * b, with broadcasting and scalars.");
+  define_binary("divide", divide, "a / b, with broadcasting and scalars.");
+  define_binary("minimum", minimum, "The smaller of a and b; NaN if either is.");
+  define_binary("maximum", maximum, "The larger of a and b; NaN if either is.");
+  define_unary("exp", exp, "e to the power x.");
+  define_unary("log", log, "The natural logarithm.");
+  define_unary("tanh", tanh, "The hyperbolic tangent.");
+  define_unary("sigmoid", sigmoid, "1 / (1 + exp(-x)).");
+  m.def("relu", py_relu, required("x"), nb::kw_only(), optional("clip"), optional("out"),
+        "min(max(x, 0), clip). A clip must be positive; None means none.");
+}
+
+void define_module(nb::module_& m) {
+  const nb::handle not_coalesced = PyErr_NewException("onepass._core.NotCoalesced", PyExc_ValueError, nullptr);
+  m.attr("NotCoalesced") = not_coalesced;
+  nb::register_exception_translator(translate, not_coalesced.ptr());
+  m.attr("__version__") = ONEPASS_VERSION;
+
+  m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(), "keepdims"_a = false,
+        optional("dtype"), optional("out"),
+        "log(sum(exp(x))) over an axis, a tuple of axes or all, reading x once. dtype is the result's.");
+  m.def("segment_softmax", py_segment_softmax, required("values"), nb::kw_only(), optional("ptr"),
+        optional("index"), optional("num_segments"), optional("out"),
+        "Softmax within groups along axis 0, given by their boundaries (ptr) or by an index for each entry.");
+  m.def("sparse_values_softmax", py_sparse_softmax, "values"_a, "pattern"_a, "compressed"_a, "shape"_a, "axis"_a);
+  m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),
+        "One bit for each element, 1 unless x < 0, as a flat uint8 array in the order of numpy.packbits.");
+  m.def("unpack_signs", py_unpack_signs, required("bits"), optional("count"), nb::kw_only(), optional("dtype"),
+        required("scale") = 1.0, optional("out"),
+        "+scale or -scale for each of the first count bits, as float32 unless dtype says otherwise.");
+  m.def("cast", py_cast, required("x"), required("dtype"), nb::kw_only(), optional("out"),
+        "A new array of another float type, rounded to nearest even.");
+  m.def("copy", py_copy, required("x"), nb::kw_only(), required("out"),
+        "Writes x to out on the same device, converting and broadcasting it. Returns out.");
+  define_elementwise(m);
+  m.def("info", py_info, "The version, back ends, devices, instruction set and threads.");
+  m.def("set_num_threads",
+        [](nb::handle n) {
+          const int64_t count = parse_integer({"set_num_threads", "n"}, n);
+          set_num_threads(static_cast<int>(std::clamp<int64_t>(count, -largest<int>, largest<int>)));
+        },
+        required("n"), "Sets the most threads that a CPU call uses.");
+}
+
+}  // namespace
+}  // namespace onepass::python
+
+NB_MODULE(_core, m) { onepass::python::define_module(m); }

@@ -1,0 +1,17 @@
+"""The memory-bound operations of model training, each in one pass over memory.
+
+Every function takes NumPy, PyTorch, CuPy or JAX arrays and returns the same kind on the same
+device.
+"""
+
+from ._core import (
+    __version__, add, cast, copy, divide, exp, info, log, logsumexp, maximum, minimum, multiply,
+    pack_signs, relu, segment_softmax, set_num_threads, sigmoid, subtract, tanh, unpack_signs,
+)
+from ._sparse import sparse_softmax
+
+__all__ = [
+    "__version__", "add", "cast", "copy", "divide", "exp", "info", "log", "logsumexp", "maximum",
+    "minimum", "multiply", "pack_signs", "relu", "segment_softmax", "set_num_threads", "sigmoid",
+    "sparse_softmax", "subtract", "tanh", "unpack_signs",
+]

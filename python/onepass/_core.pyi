@@ -1,0 +1,83 @@
+from collections.abc import Sequence
+from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, TypedDict, TypeVar, overload
+
+from numpy.typing import NDArray
+
+class _SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+_Array = TypeVar("_Array", bound=_SupportsDLPack)
+_Plain: TypeAlias = float | Sequence[Any]
+_Input: TypeAlias = _SupportsDLPack | _Plain
+_Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
+
+class _Device(TypedDict):
+    device: str
+    name: str
+    memory_bytes: int
+
+class _Info(TypedDict):
+    version: str
+    backends: list[str]
+    devices: list[_Device]
+    gpu_problem: str
+    instruction_set: str
+    threads: int
+
+__version__: str
+
+class NotCoalesced(ValueError): ...
+
+def info() -> _Info: ...
+def set_num_threads(n: SupportsIndex) -> None: ...
+def sparse_values_softmax(values: Any, pattern: tuple[Any, ...], compressed: bool, shape: tuple[int, ...], axis: int) -> Any: ...
+def copy(x: _Input, *, out: _Array) -> _Array: ...
+@overload
+def logsumexp(x: _Array, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: _Array | None = None) -> _Array: ...
+@overload
+def logsumexp(x: _Plain, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+@overload
+def segment_softmax(values: _Array, *, ptr: _Input | None = None, index: _Input | None = None, num_segments: SupportsIndex | None = None, out: _Array | None = None) -> _Array: ...
+@overload
+def segment_softmax(values: _Plain, *, ptr: _Input | None = None, index: _Input | None = None, num_segments: SupportsIndex | None = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+@overload
+def pack_signs(x: _Array, *, out: _Array | None = None) -> _Array: ...
+@overload
+def pack_signs(x: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+@overload
+def unpack_signs(bits: _Array, count: SupportsIndex | None = None, *, dtype: object = None, scale: SupportsFloat = 1.0, out: _Array | None = None) -> _Array: ...
+@overload
+def unpack_signs(bits: _Plain, count: SupportsIndex | None = None, *, dtype: object = None, scale: SupportsFloat = 1.0, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+@overload
+def cast(x: _Array, dtype: object, *, out: _Array | None = None) -> _Array: ...
+@overload
+def cast(x: _Plain, dtype: object, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+@overload
+def relu(x: _Array, *, clip: SupportsFloat | None = None, out: _Array | None = None) -> _Array: ...
+@overload
+def relu(x: _Plain, *, clip: SupportsFloat | None = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+
+class _Unary(Protocol):
+    @overload
+    def __call__(self, x: _Array, *, out: _Array | None = None) -> _Array: ...
+    @overload
+    def __call__(self, x: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+
+class _Binary(Protocol):
+    @overload
+    def __call__(self, a: _Array, b: _Input, *, out: _Array | None = None) -> _Array: ...
+    @overload
+    def __call__(self, a: _Plain, b: _Array, *, out: _Array | None = None) -> _Array: ...
+    @overload
+    def __call__(self, a: _Plain, b: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+
+exp: _Unary
+log: _Unary
+tanh: _Unary
+sigmoid: _Unary
+add: _Binary
+subtract: _Binary
+multiply: _Binary
+divide: _Binary
+minimum: _Binary
+maximum: _Binary

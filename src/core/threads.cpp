@@ -1,0 +1,149 @@
+#include "core/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "core/text.h"
+#include "onepass/runtime.hpp"
+
+namespace onepass {
+namespace {
+
+constexpr int max_threads = 1024;
+// Enough ranges to even out threads that start late, and few enough to keep them long.
+constexpr int64_t ranges_per_thread = 8;
+// Waking a sleeping thread takes about this long, so looking for work longer would not pay.
+constexpr std::chrono::microseconds spin_time{50};
+
+int default_threads() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): runs while the library is loaded.
+  const char* requested = std::getenv("OMP_NUM_THREADS");
+  long threads = requested != nullptr ? std::strtol(requested, nullptr, 10) : 0;
+  if (threads < 1) {
+    cpu_set_t allowed;
+    threads = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : max_threads;
+  }
+  return static_cast<int>(std::min<long>(threads, max_threads));
+}
+
+template <class Condition>
+void spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + spin_time;
+  while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+// Never destroyed, because its threads sleep in it until the process ends.
+class OwnPool final : public ThreadPool {
+ public:
+  [[nodiscard]] int size() const override { return max_threads; }
+
+  void run(int threads, void (*work)(void*), void* argument) const override {
+    // One loop already takes the memory's bandwidth, so callers take turns.
+    const std::scoped_lock turn(turn_);
+    std::unique_lock lock(mutex_);
+    for (; started_ < threads - 1; ++started_) std::thread([this] { serve(); }).detach();
+    work_ = work;
+    argument_ = argument;
+    seats_ = threads - 1;
+    lock.unlock();
+    for (int i = 1; i < threads; ++i) posted_.notify_one();
+
+    work(argument);
+
+    lock.lock();
+    seats_ = 0;
+    lock.unlock();
+    spin_until([&] { return busy_ == 0; });
+    lock.lock();
+    done_.wait(lock, [&] { return busy_ == 0; });
+  }
+
+ private:
+  [[noreturn]] void serve() const {
+    for (;;) {
+      spin_until([&] { return seats_ > 0; });
+      std::unique_lock lock(mutex_);
+      posted_.wait(lock, [&] { return seats_ > 0; });
+      --seats_;
+      ++busy_;
+      lock.unlock();
+      work_(argument_);
+      lock.lock();
+      if (--busy_ == 0) done_.notify_one();
+    }
+  }
+
+  mutable std::mutex turn_;
+  mutable std::mutex mutex_;
+  mutable std::condition_variable posted_;
+  mutable std::condition_variable done_;
+  mutable void (*work_)(void*) = nullptr;
+  mutable void* argument_ = nullptr;
+  mutable int started_ = 0;
+  mutable std::atomic<int> seats_ = 0;
+  mutable std::atomic<int> busy_ = 0;
+};
+
+struct Threads {
+  std::atomic<int> limit = default_threads();
+  OwnPool* pool = new OwnPool;
+  bool forked = false;
+  Threads();
+} threads;
+
+// A child of fork has the state of every pool and none of the threads.
+Threads::Threads() {
+  pthread_atfork(nullptr, nullptr, [] {
+    threads.pool = new OwnPool;
+    threads.forked = true;
+  });
+}
+
+struct Loop {
+  int64_t count;
+  int64_t step;
+  RangeFunction function;
+  const void* body;
+  std::atomic<int64_t> next = 0;
+
+  static void work(void* erased) {
+    Loop& loop = *static_cast<Loop*>(erased);
+    for (int64_t begin = 0; (begin = loop.next.fetch_add(loop.step)) < loop.count;) {
+      loop.function(loop.body, begin, std::min(begin + loop.step, loop.count));
+    }
+  }
+};
+
+}  // namespace
+
+int num_threads() { return threads.limit; }
+
+void set_num_threads(int count) {
+  if (count < 1 || count > max_threads) {
+    fail(ErrorCode::value, "set_num_threads", "the count must be from 1 to ", max_threads, ", got ",
+         count);
+  }
+  threads.limit = count;
+}
+
+void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction function,
+                const void* body) {
+  if (call.dry || count == 0) return;
+  if (count < 2 * grain) return function(body, 0, count);
+
+  const ThreadPool* pool = call.context.threads != nullptr ? call.context.threads : threads.pool;
+  const int64_t workers = std::min<int64_t>({count / grain, num_threads(), pool->size()});
+  if (workers <= 1) return function(body, 0, count);
+  if (threads.forked) pool = threads.pool;
+  Loop loop{count, round_up(ceil_div(count, workers * ranges_per_thread), grain), function, body};
+  pool->run(static_cast<int>(workers), &Loop::work, &loop);
+}
+
+}  // namespace onepass

@@ -1,0 +1,29 @@
+// The CPU back end, as `ops` sees it.
+#pragma once
+
+#include "core/call.h"
+#include "core/tasks.h"
+
+namespace onepass::cpu {
+
+void run(Call& call, const MapTask& task);
+void run(Call& call, const LogsumexpTask& task);
+void run(Call& call, const PackTask& task);
+void run(Call& call, const UnpackTask& task);
+void run(Call& call, const CopyBytesTask& task);
+void run(Call& call, const MarkPointersTask& task);
+void run(Call& call, const MarkKeysTask& task);
+void run(Call& call, const TakeKeysTask& task);
+void run(Call& call, const SortTask& task);
+void run(Call& call, const SegmentSoftmaxTask& task);
+
+// The first element of a float array.
+double read_number(const View& view);
+
+// Aligned for any vector, and to be freed with std::free. Null if there is no room.
+void* allocate(size_t bytes);
+
+// For memory about to be written for the first time, where page faults can take most of the time.
+void prefer_huge_pages(void* memory, size_t bytes);
+
+}  // namespace onepass::cpu

@@ -1,0 +1,176 @@
+// Each step converts four vectors as it loads them, applies the formula and converts as it stores.
+// The dtypes are branches that always go the same way, so they do not multiply the loops.
+#include "cpu/map.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/map.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace onepass::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class D>
+HWY_INLINE Vec<D> widen_float16(D d, const std::byte* address) {
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64
+  return PromoteTo(d, load_bytes(Rebind<hwy::float16_t, D>(), address));
+#else
+  // Without an instruction for it, Highway turns infinity and NaN into numbers.
+  const RebindToUnsigned<D> du;
+  const auto bits = PromoteTo(du, load_bytes(Rebind<uint16_t, D>(), address));
+  const auto magnitude = And(bits, Set(du, 0x7FFF));
+  const auto moved = ShiftLeft<13>(magnitude);
+  const auto top = IfThenElse(Lt(magnitude, Set(du, 0x7C00)), Set(du, 112 << 23), Set(du, 224 << 23));
+  const auto tiny = Mul(ConvertTo(d, BitCast(RebindToSigned<D>(), magnitude)), Set(d, 0x1p-24F));
+  const auto value = IfThenElse(Lt(magnitude, Set(du, 0x400)), BitCast(du, tiny), Add(moved, top));
+  return BitCast(d, Or(value, ShiftLeft<16>(Xor(bits, magnitude))));
+#endif
+}
+
+template <class T, class D>
+HWY_INLINE Vec<D> load_as(D d, const std::byte* address) {
+  if constexpr (std::is_same_v<T, TFromD<D>>) {
+    return load_bytes(d, address);
+  } else if constexpr (sizeof(TFromD<D>) == 8) {
+    return PromoteTo(d, load_as<T>(Rebind<float, D>(), address));
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return widen_float16(d, address);
+  } else {
+    return PromoteTo(d, load_bytes(Rebind<hwy::bfloat16_t, D>(), address));
+  }
+}
+
+template <class T, class D>
+HWY_INLINE void load_four(D d, const std::byte* at, Vec<D>& a, Vec<D>& b, Vec<D>& c, Vec<D>& e) {
+  const size_t bytes = Lanes(d) * sizeof(T);
+  a = load_as<T>(d, at);
+  b = load_as<T>(d, at + bytes);
+  c = load_as<T>(d, at + 2 * bytes);
+  e = load_as<T>(d, at + 3 * bytes);
+}
+
+template <class D>
+HWY_INLINE void load_step(D d, DType dtype, const std::byte* at, Vec<D>& a, Vec<D>& b, Vec<D>& c,
+                          Vec<D>& e) {
+  if (dtype == dtype_of<TFromD<D>>()) return load_four<TFromD<D>>(d, at, a, b, c, e);
+  if (dtype == DType::bfloat16) return load_four<BFloat16>(d, at, a, b, c, e);
+  if (dtype == DType::float16) return load_four<Float16>(d, at, a, b, c, e);
+  load_four<float>(d, at, a, b, c, e);
+}
+
+// Doubles reach 16 bits by way of float32, as they do in PyTorch.
+template <bool stream, class D>
+HWY_INLINE void store_narrow(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c, Vec<D> e) {
+  const size_t bytes = Lanes(d) * sizeof(float);
+  if (dtype == DType::float32) {
+    store_bytes<stream>(d, a, at);
+    store_bytes<stream>(d, b, at + bytes);
+    store_bytes<stream>(d, c, at + 2 * bytes);
+    store_bytes<stream>(d, e, at + 3 * bytes);
+  } else if (dtype == DType::bfloat16) {
+    const Repartition<hwy::bfloat16_t, D> both;
+    store_bytes<stream>(both, OrderedDemote2To(both, a, b), at);
+    store_bytes<stream>(both, OrderedDemote2To(both, c, e), at + bytes);
+  } else {
+    const Rebind<hwy::float16_t, D> half;
+    const Repartition<hwy::float16_t, D> both;
+    store_bytes<stream>(both, Combine(both, DemoteTo(half, b), DemoteTo(half, a)), at);
+    store_bytes<stream>(both, Combine(both, DemoteTo(half, e), DemoteTo(half, c)), at + bytes);
+  }
+}
+
+template <bool stream, class D>
+HWY_INLINE void store_step(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c, Vec<D> e) {
+  if constexpr (sizeof(TFromD<D>) == 4) {
+    store_narrow<stream>(d, dtype, at, a, b, c, e);
+  } else if (dtype == DType::float64) {
+    const size_t bytes = Lanes(d) * sizeof(double);
+    store_bytes<stream>(d, a, at);
+    store_bytes<stream>(d, b, at + bytes);
+    store_bytes<stream>(d, c, at + 2 * bytes);
+    store_bytes<stream>(d, e, at + 3 * bytes);
+  } else {
+    const Rebind<float, D> df;
+    // Only whole vectors of 16 bytes or more can be streamed.
+    constexpr bool can_stream = stream && !HWY_HAVE_SCALABLE && df.MaxBytes() >= 16;
+    store_narrow<can_stream>(df, dtype, at, DemoteTo(df, a), DemoteTo(df, b), DemoteTo(df, c),
+                             DemoteTo(df, e));
+  }
+}
+
+// The processor's own prefetcher stops at each page's end; this reaches into the next page.
+constexpr int64_t prefetch_bytes = 2048;
+
+HWY_INLINE void prefetch_step(const std::byte* at, int64_t bytes) {
+  for (int64_t line = 0; line < bytes; line += 64) hwy::Prefetch(at + prefetch_bytes + line);
+}
+
+template <Formula formula, class F>
+HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
+  const Tag<F> d;
+  const int64_t step = 4 * lanes<F>();
+  const int64_t a_step = a.repeats ? 0 : step * size_of(a.dtype);
+  const int64_t b_step = b.repeats ? 0 : step * size_of(b.dtype);
+  const int64_t out_step = step * size_of(out.dtype);
+  for (int64_t i = 0; i < count; i += step) {
+    Vec<Tag<F>> a0, a1, a2, a3;
+    prefetch_step(a.data, a_step);
+    load_step(d, a.dtype, a.data, a0, a1, a2, a3);
+    a.data += a_step;
+    Vec<Tag<F>> b0 = a0, b1 = a1, b2 = a2, b3 = a3;
+    if constexpr (arity_of(formula) == 2) {
+      prefetch_step(b.data, b_step);
+      load_step(d, b.dtype, b.data, b0, b1, b2, b3);
+      b.data += b_step;
+    }
+    a0 = evaluate<formula>(a0, b0);
+    a1 = evaluate<formula>(a1, b1);
+    a2 = evaluate<formula>(a2, b2);
+    a3 = evaluate<formula>(a3, b3);
+    if (out.stream) {
+      store_step<true>(d, out.dtype, out.data, a0, a1, a2, a3);
+    } else {
+      store_step<false>(d, out.dtype, out.data, a0, a1, a2, a3);
+    }
+    out.data += out_step;
+  }
+}
+
+}  // namespace
+
+void map_any(Formula formula, DType precision, Source a, Source b, Sink out, int64_t count) {
+  const auto run = [&](auto tag) {
+    if (precision == DType::float64) return map_loop<tag.value, double>(a, b, out, count);
+    map_loop<tag.value, float>(a, b, out, count);
+  };
+  if (arity_of(formula) == 1) return with_formula<1>(formula, run);
+  with_formula<2>(formula, run);
+}
+
+}  // namespace onepass::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onepass::cpu {
+
+void map_steps(Formula formula, DType precision, Source a, Source b, Sink out, int64_t count) {
+  ONEPASS_DISPATCH(map_any)(formula, precision, a, b, out, count);
+}
+
+void convert(Source from, Sink to, int64_t count) {
+  const DType precision = std::max({from.dtype, to.dtype, DType::float32});
+  const int64_t rest = count % step_elements;
+  const int64_t whole = count - rest;
+  if (whole > 0) map_steps(Formula::identity, precision, from, {}, to, whole);
+  if (rest == 0) return;
+  alignas(64) std::byte before[step_elements * sizeof(double)] = {};
+  alignas(64) std::byte after[step_elements * sizeof(double)];
+  std::memcpy(before, from.data + whole * size_of(from.dtype), rest * size_of(from.dtype));
+  map_steps(Formula::identity, precision, {before, from.dtype}, {}, {after, to.dtype}, step_elements);
+  std::memcpy(to.data + whole * size_of(to.dtype), after, rest * size_of(to.dtype));
+}
+
+}  // namespace onepass::cpu
+#endif

@@ -1,0 +1,73 @@
+// The GPU back end, as `ops` sees it. A build has one vendor or none; with none, `built` is false
+// and nothing here is defined or called.
+#pragma once
+
+#include "core/call.h"
+#include "core/tasks.h"
+#include "onepass/runtime.hpp"
+
+namespace onepass::gpu {
+
+inline constexpr DeviceType device_type = DeviceType::ONEPASS_GPU_DEVICE_TYPE;
+inline constexpr bool built = device_type != DeviceType::cpu;
+
+void run(Call& call, const MapTask& task);
+void run(Call& call, const LogsumexpTask& task);
+void run(Call& call, const PackTask& task);
+void run(Call& call, const UnpackTask& task);
+void run(Call& call, const CopyBytesTask& task);
+void run(Call& call, const MarkPointersTask& task);
+void run(Call& call, const MarkKeysTask& task);
+void run(Call& call, const TakeKeysTask& task);
+void run(Call& call, const SortTask& task);
+void run(Call& call, const SegmentSoftmaxTask& task);
+
+// Adds the back end's name and its devices.
+void describe(Info& info);
+
+// Where some work is queued, and the function to blame if the device refuses it.
+struct Queue {
+  const char* function;
+  Device device;
+  void* stream;
+};
+
+inline Queue queue_of(const Call& call) { return {call.name, call.device, call.context.stream}; }
+
+// These need the queue's device to be current, and take effect in the order of its stream.
+void* allocate(const Queue& queue, size_t bytes);  // Null if there is no room.
+void release(const Queue& queue, void* memory) noexcept;
+void clear(const Queue& queue, void* memory, size_t bytes);
+bool is_capturing(const Queue& queue);
+// These wait as well.
+void copy(const Queue& queue, void* to, const void* from, size_t bytes);
+void wait(const Queue& queue);
+
+// Waits for all of the device's streams first. Any device may be current.
+void release_when_idle(const Queue& queue, void* memory) noexcept;
+
+// Makes a device the calling thread's current one, and returns the one that was.
+int exchange_device(const char* function, int index);
+void restore_device(int index) noexcept;
+
+class DeviceScope {
+ public:
+  DeviceScope(const char* function, Device device) : index_(device.index), previous_(index_) {
+    if constexpr (built) {
+      if (device.type == device_type) previous_ = exchange_device(function, index_);
+    }
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if constexpr (built) {
+      if (previous_ != index_) restore_device(previous_);
+    }
+  }
+
+ private:
+  int index_;
+  int previous_;
+};
+
+}  // namespace onepass::gpu

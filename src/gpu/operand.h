@@ -1,0 +1,185 @@
+// The one broadcasting loader, and its twin for results. A block covers a tile of consecutive
+// row-major positions, and a thread holds a few packs of it, in the computed type F.
+#pragma once
+
+#include "gpu/indexer.h"
+#include "gpu/storage.h"
+
+namespace onepass::gpu {
+
+// Enough loads under way to fill the memory's pipeline, even at two bytes an element.
+inline constexpr int packs_per_thread = 4;
+
+template <class F>
+using Values = F[packs_per_thread][pack_size<F>];
+
+// One thread's share of a tile.
+template <class F>
+struct Share {
+  static constexpr int pack_step = block_threads * pack_size<F>;
+  static constexpr int tile = packs_per_thread * pack_step;
+
+  int64_t first;
+  int64_t count;  // Of the whole array.
+  bool whole;     // Whether the array fills the tile.
+
+  template <class Block>
+  ONEPASS_DEVICE Share(const Block& block, int64_t count)
+      : first(block.index() * tile + block.thread() * pack_size<F>),
+        count(count),
+        whole((block.index() + 1) * tile <= count) {}
+
+  ONEPASS_DEVICE int64_t position(int pack) const { return first + pack * pack_step; }
+};
+
+// An array in a kernel that is `strided` can have any layout; in another, it is flat or constant.
+template <class F, bool strided>
+class ArrayOperand {
+ public:
+  static constexpr int pack = pack_size<F>;
+
+  ArrayOperand() = default;
+  explicit ArrayOperand(const View& view, F number = 0)
+      : data_(view.data), number_(number), dtype_(view.dtype), constant_(is_constant(view)), packed_(is_packed(view)) {
+    if constexpr (strided) {
+      if (view.data != nullptr) layout_ = Indexer(view);
+    }
+  }
+
+  static bool is_constant(const View& view) {
+    return view.data == nullptr || (view.rank() == 1 && (view.size() == 1 || view.byte_strides[0] == 0));
+  }
+  static bool is_packed(const View& view) {
+    return view.data != nullptr && is_flat(view) && is_aligned(view.data, pack * size_of(view.dtype));
+  }
+  static bool needs_strides(const View& view) { return !is_constant(view) && !is_packed(view); }
+
+  // Bits as they were loaded: side by side, or each element in the low bytes of an F.
+  using Loaded = Words<16>[packs_per_thread];
+
+  // Only loads, so that those of all operands can be under way at once.
+  ONEPASS_DEVICE void start(const Share<F>& share, Loaded& loaded) const {
+    if (constant_) return;
+    if (dtype_ < DType::float32) return start_as<uint16_t>(share, loaded);
+    if constexpr (sizeof(F) == 8) {
+      if (dtype_ == DType::float64) return start_as<uint64_t>(share, loaded);
+    }
+    start_as<uint32_t>(share, loaded);
+  }
+
+  ONEPASS_DEVICE void finish(const Share<F>& share, const Loaded& loaded, Values<F>& values) const {
+    with_stored_type<F>(dtype_, [&](auto stored) {
+      using T = decltype(stored);
+      const auto fill = [&](const auto& value_at) {
+        ONEPASS_UNROLL
+        for (int p = 0; p < packs_per_thread; ++p) {
+          ONEPASS_UNROLL
+          for (int i = 0; i < pack; ++i) values[p][i] = value_at(p, i);
+        }
+      };
+      if (constant_) {
+        const F number = data_ != nullptr ? widen(load<T>(data_)) : number_;
+        fill([&](int, int) { return number; });
+      } else if (sizeof(T) == sizeof(F) || (packed_ && share.whole)) {
+        fill([&](int p, int i) { return element<T>(loaded[p].at, i); });
+      } else {
+        fill([&](int p, int i) { return element<T>(loaded[p].at, i * (sizeof(F) / sizeof(T))); });
+      }
+    });
+  }
+
+  ONEPASS_DEVICE void write(const Share<F>& share, const Values<F>& values) const {
+    with_stored_type<F>(dtype_, [&](auto stored) {
+      using T = decltype(stored);
+      if (packed_ && share.whole) {
+        ONEPASS_UNROLL
+        for (int p = 0; p < packs_per_thread; ++p) {
+          store(data_ + share.position(p) * sizeof(T), to_words<T>(values[p]));
+        }
+        return;
+      }
+      ONEPASS_UNROLL
+      for (int p = 0; p < packs_per_thread; ++p) {
+        if (share.position(p) >= share.count) break;
+        int64_t offsets[pack];
+        const bool adjacent = locate(share, p, sizeof(T), offsets);
+        if (adjacent && reinterpret_cast<uintptr_t>(data_ + offsets[0]) % (pack * sizeof(T)) == 0) {
+          store(data_ + offsets[0], to_words<T>(values[p]));
+          continue;
+        }
+        ONEPASS_UNROLL
+        for (int i = 0; i < pack; ++i) {
+          if (share.position(p) + i < share.count) store(data_ + offsets[i], narrow<T>(values[p][i]));
+        }
+      }
+    });
+  }
+
+ private:
+  // Positions past the end get the last element's offset. Returns whether the pack is one run.
+  ONEPASS_DEVICE bool locate(const Share<F>& share, int p, int size, int64_t (&offsets)[pack]) const {
+    const auto position = [&](int i) { return least(share.position(p) + i, share.count - 1); };
+    if constexpr (strided) {
+      int64_t column;
+      offsets[0] = layout_.offset(position(0), column);
+      if (column + pack <= layout_.extents[0].value) {
+        ONEPASS_UNROLL
+        for (int i = 1; i < pack; ++i) offsets[i] = offsets[i - 1] + layout_.strides[0];
+        return layout_.strides[0] == size;
+      }
+      ONEPASS_UNROLL
+      for (int i = 1; i < pack; ++i) offsets[i] = layout_.offset(position(i));
+    } else {
+      ONEPASS_UNROLL
+      for (int i = 0; i < pack; ++i) offsets[i] = position(i) * size;
+    }
+    return false;
+  }
+
+  template <class Bits>
+  ONEPASS_DEVICE void start_as(const Share<F>& share, Loaded& loaded) const {
+    if (packed_ && share.whole) {
+      ONEPASS_UNROLL
+      for (int p = 0; p < packs_per_thread; ++p) {
+        const auto words = load<Words<pack * sizeof(Bits)>>(data_ + share.position(p) * sizeof(Bits));
+        ONEPASS_UNROLL
+        for (int i = 0; i < static_cast<int>(sizeof(words) / 4); ++i) loaded[p].at[i] = words.at[i];
+      }
+      return;
+    }
+    // Element by element. The first cache serves a pack's later loads from the line of its first.
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      int64_t offsets[pack];
+      locate(share, p, sizeof(Bits), offsets);
+      ONEPASS_UNROLL
+      for (int i = 0; i < pack; ++i) {
+        const Bits bits = load<Bits>(data_ + offsets[i]);
+        loaded[p].at[i * sizeof(F) / 4] = static_cast<uint32_t>(bits);
+        if constexpr (sizeof(Bits) == 8) loaded[p].at[2 * i + 1] = static_cast<uint32_t>(bits >> 32);
+      }
+    }
+  }
+
+  struct NoLayout {};
+
+  std::byte* data_;
+  F number_;
+  DType dtype_;
+  bool constant_;
+  bool packed_;
+  std::conditional_t<strided, Indexer, NoLayout> layout_;
+};
+
+// Calls body(F{}, strided), with `strided` a constant that is true only if a view needs it.
+template <class Body>
+void with_operand_kind(DType precision, std::initializer_list<const View*> views, const Body& body) {
+  with_wide_type(precision, [&](auto number) {
+    const bool strided = std::any_of(views.begin(), views.end(), [](const View* view) {
+      return ArrayOperand<decltype(number), false>::needs_strides(*view);
+    });
+    strided ? body(number, std::true_type{}) : body(number, std::false_type{});
+  });
+}
+
+}  // namespace onepass::gpu

@@ -1,0 +1,115 @@
+// One pass each way, through the elementwise loader. A thread's pack is half a byte of bits (a
+// quarter in double precision), so neighbours join theirs with a shuffle.
+#include "gpu/operand.h"
+
+namespace onepass::gpu {
+namespace {
+
+template <class F, bool strided>
+struct PackKernel : KernelDefaults {
+  static constexpr int resident_blocks = strided ? 5 : 8;
+  static_assert(packs_per_thread <= 4, "a word holds one byte for each pack");
+
+  int64_t count;
+  uint8_t* bits;
+  ArrayOperand<F, strided> x;
+
+  template <class Block>
+  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+    constexpr int pack = pack_size<F>;
+    constexpr int lanes = 8 / pack;
+    const Share<F> share(block, count);
+    typename ArrayOperand<F, strided>::Loaded loaded;
+    Values<F> values;
+    x.start(share, loaded);
+    x.finish(share, loaded, values);
+
+    const int lane = block.thread() % lanes;
+    uint32_t negative = 0;
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      ONEPASS_UNROLL
+      for (int i = 0; i < pack; ++i) {
+        if (values[p][i] < 0) negative |= 0x80U >> i << 8 * p;
+      }
+    }
+    negative >>= lane * pack;
+    ONEPASS_UNROLL
+    for (int distance = 1; distance < lanes; distance *= 2) negative |= block.shuffle_xor(negative, distance);
+
+    ONEPASS_UNROLL
+    for (int first = 0; first < packs_per_thread; first += lanes) {
+      const int p = first + lane;
+      const int64_t position = share.position(p) - lane * pack;
+      if (position >= count) break;
+      const uint32_t present = 0xFF00U >> least(count - position, 8);
+      bits[position / 8] = static_cast<uint8_t>(~negative >> 8 * p & present);
+    }
+  }
+};
+
+template <class F, bool strided>
+struct UnpackKernel : KernelDefaults {
+  static constexpr int resident_blocks = strided || sizeof(F) == 8 ? 4 : 8;
+
+  int64_t count;
+  const uint8_t* bits;
+  F scale;
+  ArrayOperand<F, strided> out;
+
+  template <class Block>
+  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+    const Share<F> share(block, count);
+    const int skipped = block.thread() * pack_size<F> % 8;
+    Values<F> values;
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      const uint32_t byte = bits[static_cast<uint64_t>(least(share.position(p), count - 1)) / 8];
+      ONEPASS_UNROLL
+      for (int i = 0; i < pack_size<F>; ++i) values[p][i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
+    }
+    out.write(share, values);
+  }
+};
+
+struct CopyBytesKernel : KernelDefaults {
+  int64_t count;
+  const std::byte* from;
+  std::byte* to;
+  Indexer from_layout;
+  Indexer to_layout;
+
+  template <class Block>
+  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+    const int64_t i = block.index() * block_threads + block.thread();
+    if (i < count) to[to_layout.offset(i)] = from[from_layout.offset(i)];
+  }
+};
+
+}  // namespace
+
+void run(Call& call, const PackTask& task) {
+  with_operand_kind(task.x.dtype, {&task.x}, [&](auto number, auto strided) {
+    using F = decltype(number);
+    constexpr bool is_strided = decltype(strided)::value;
+    const PackKernel<F, is_strided> kernel{{}, task.x.size(), task.bits, ArrayOperand<F, is_strided>(task.x)};
+    launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
+  });
+}
+
+void run(Call& call, const UnpackTask& task) {
+  with_operand_kind(task.out.dtype, {&task.out}, [&](auto number, auto strided) {
+    using F = decltype(number);
+    constexpr bool is_strided = decltype(strided)::value;
+    const UnpackKernel<F, is_strided> kernel{
+        {}, task.out.size(), task.bits, static_cast<F>(task.scale), ArrayOperand<F, is_strided>(task.out)};
+    launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
+  });
+}
+
+void run(Call& call, const CopyBytesTask& task) {
+  launch(call, ceil_div(task.count, block_threads),
+         CopyBytesKernel{{}, task.count, task.from.data, task.to.data, Indexer(task.from), Indexer(task.to)});
+}
+
+}  // namespace onepass::gpu

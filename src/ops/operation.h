@@ -1,0 +1,104 @@
+// What all operations share: argument checks, scratch, and the choice of a back end.
+#pragma once
+
+#include <vector>
+
+#include "core/call.h"
+#include "core/layout.h"
+#include "core/text.h"
+#include "cpu/cpu.h"
+#include "gpu/gpu.h"
+
+namespace onepass {
+
+// The arguments of one call, checked one by one. All arrays must share a device.
+class Arguments {
+ public:
+  explicit Arguments(const char* function) : function(function) {}
+
+  void floats(const char* name, const View& view);
+  void indices(const char* name, const View& view);
+  void bytes(const char* name, const View& view);
+  // The rules for `out`, beside those of its dtype.
+  void result(const View& out, const Dims& shape) const;
+
+  template <class... Parts>
+  [[noreturn]] void reject(const Parts&... parts) const {
+    fail(ErrorCode::value, function, parts...);
+  }
+
+  const char* const function;
+  Device device;
+
+ private:
+  void array(const char* name, const View& view, bool dtype_fits, const char* wanted);
+
+  const char* first_ = nullptr;
+};
+
+void check_built(const char* function, const char* argument, Device device);
+
+// Counts a negative axis from the end.
+int normalize_axis(const char* function, int64_t axis, const Dims& shape);
+
+class Operation final : public Call {
+ public:
+  Operation(const Arguments& arguments, const Context& context, bool dry)
+      : Call(arguments.function, arguments.device, context, dry) {}
+  ~Operation();
+
+  template <class Task>
+  void run(const Task& task) {
+    if (device.type == DeviceType::cpu) return cpu::run(*this, task);
+    if constexpr (gpu::built) gpu::run(*this, task);
+  }
+
+  void clear(void* memory, size_t bytes);
+  // Whether the host can wait for results: not in a dry call, nor under graph capture.
+  [[nodiscard]] bool can_read() const;
+  void read(void* host, const void* memory, size_t bytes);
+
+  // What a caller's buffer must hold to serve the scratch taken so far.
+  [[nodiscard]] size_t scratch_needed() const;
+
+ private:
+  void* take_bytes(size_t bytes) override;
+
+  size_t taken_ = 0;
+  std::vector<void*> owned_;
+};
+
+// Runs body(operation) as the context asks: for real, only to count scratch, or both.
+template <class Body>
+void execute(const Arguments& arguments, const Context& context, const Body& body) {
+  const gpu::DeviceScope scope(arguments.function, arguments.device);
+  if (context.scratch_needed != nullptr || !context.scratch.empty()) {
+    Operation rehearsal(arguments, context, true);
+    body(rehearsal);
+    if (context.scratch_needed != nullptr) {
+      *context.scratch_needed = rehearsal.scratch_needed();
+      return;
+    }
+    if (rehearsal.scratch_needed() > context.scratch.size()) {
+      arguments.reject("scratch has ", context.scratch.size(), " bytes, and this call needs ",
+                       rehearsal.scratch_needed());
+    }
+  }
+  Operation operation(arguments, context, false);
+  body(operation);
+}
+
+// Converts `from` into `to`, of the same shape and without overlap.
+void convert(Operation& operation, const View& from, const View& to);
+void fill(Operation& operation, double value, const View& to);
+
+// Calls write(target) so that `out` gets the result: through a temporary, if `indirect`.
+template <class Write>
+void write_result(Operation& operation, const View& out, bool indirect, const Write& write) {
+  if (!indirect) return write(out);
+  const View temporary = operation.take(out.dtype, out.shape);
+  write(temporary);
+  convert(operation, temporary, out);
+}
+
+}  // namespace onepass

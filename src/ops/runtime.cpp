@@ -1,0 +1,18 @@
+#include "onepass/runtime.hpp"
+
+#include "cpu/targets.h"
+#include "gpu/gpu.h"
+
+namespace onepass {
+
+Info info() {
+  Info result;
+  result.version = ONEPASS_VERSION;
+  result.backends = {"cpu"};
+  result.instruction_set = cpu::target_name(cpu::active_target());
+  result.threads = num_threads();
+  if constexpr (gpu::built) gpu::describe(result);
+  return result;
+}
+
+}  // namespace onepass
