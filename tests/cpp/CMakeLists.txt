@@ -1,0 +1,25 @@
+add_executable(onepass_tests
+  harness.cpp main.cpp
+  api_test.cpp elementwise_test.cpp logsumexp_test.cpp signs_test.cpp sparse_test.cpp update_test.cpp)
+target_include_directories(onepass_tests SYSTEM PRIVATE ${ONEPASS_DOCTEST_INCLUDE})
+target_link_libraries(onepass_tests PRIVATE onepass_objects)
+target_compile_options(onepass_tests PRIVATE -O1)  # Builds in half the time.
+
+foreach(suite api elementwise logsumexp signs sparse update)
+  add_test(NAME ${suite} COMMAND onepass_tests --source-file=*/${suite}_test.cpp)
+endforeach()
+
+# Installs the library, then builds and runs the examples as a project of their own.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+  add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix} --component Unspecified)
+  set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+  foreach(language c cpp)
+    add_test(NAME example_${language} COMMAND ${CMAKE_CTEST_COMMAND}
+      --build-and-test ${PROJECT_SOURCE_DIR}/examples/${language} ${CMAKE_CURRENT_BINARY_DIR}/example_${language}
+      --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM}
+      --build-options -DCMAKE_PREFIX_PATH=${prefix}
+      --test-command example)
+    set_tests_properties(example_${language} PROPERTIES FIXTURES_REQUIRED installed)
+  endforeach()
+endif()
