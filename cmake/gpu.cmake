@@ -14,6 +14,7 @@ if((ONEPASS_CUDA AND (ONEPASS_HIP OR ONEPASS_SYCL)) OR (ONEPASS_HIP AND ONEPASS_
 endif()
 
 set(gpu_sources
+  src/gpu/abilities.cpp
   src/gpu/elementwise.cpp
   src/gpu/logsumexp.cpp
   src/gpu/logsumexp/columns.cpp
@@ -40,6 +41,30 @@ if(ONEPASS_CUDA)
   target_compile_options(onepass_objects PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --fmad=false>)
   target_compile_definitions(onepass_objects PRIVATE ONEPASS_CUDA)
   target_link_libraries(onepass_objects PUBLIC CUDA::cudart_static)
+elseif(ONEPASS_HIP)
+  set(device_type rocm)
+  enable_language(HIP)
+  find_path(ONEPASS_ROCPRIM_INCLUDE rocprim/rocprim.hpp HINTS ${CMAKE_HIP_COMPILER_ROCM_ROOT}/include REQUIRED)
+  list(APPEND gpu_sources src/gpu/vendor/cuda_like_runtime.cpp)
+  set_source_files_properties(${gpu_sources} PROPERTIES LANGUAGE HIP)
+  set_target_properties(onepass_objects PROPERTIES
+    HIP_STANDARD 20 HIP_VISIBILITY_PRESET hidden HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}")
+  target_compile_options(onepass_objects PRIVATE $<$<COMPILE_LANGUAGE:HIP>:-ffp-contract=off>)
+  target_compile_definitions(onepass_objects PRIVATE ONEPASS_HIP)
+  target_include_directories(onepass_objects SYSTEM PRIVATE ${ONEPASS_ROCPRIM_INCLUDE})
+elseif(ONEPASS_SYCL)
+  set(device_type oneapi)
+  find_path(ONEPASS_ONEDPL_INCLUDE oneapi/dpl/algorithm REQUIRED)
+  list(APPEND gpu_sources src/gpu/vendor/sycl_runtime.cpp)
+  # One image for each kernel, so that the driver translates only those that are called.
+  set(sycl_flags -fsycl -fsycl-device-code-split=per_kernel -foffload-fp32-prec-div)
+  set_source_files_properties(${gpu_sources} PROPERTIES
+    COMPILE_OPTIONS "${sycl_flags};-Werror=sycl-aspect-mismatch;-isystem;${ONEPASS_ONEDPL_INCLUDE}")
+  set_source_files_properties(src/gpu/sort.cpp PROPERTIES COMPILE_DEFINITIONS
+    "ONEDPL_USE_TBB_BACKEND=0;ONEDPL_USE_OPENMP_BACKEND=0;ONEDPL_USE_PREDEFINED_POLICIES=0;_GLIBCXX_USE_TBB_PAR_BACKEND=0")
+  # The compiler's default is fast math, on the host too.
+  target_compile_options(onepass_objects BEFORE PUBLIC -fp-model=precise -Wno-overriding-option)
+  target_link_options(onepass_objects PUBLIC ${sycl_flags} -fp-model=precise -fsycl-max-parallel-link-jobs=2)
 else()
   set(device_type cpu)
   set(gpu_sources "")

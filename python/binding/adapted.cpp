@@ -28,7 +28,13 @@ class Adapted : public Framework {
     context.stream = PyLong_AsVoidPtr(adapter.attr("stream")(array.object).ptr());
   }
 
+  nb::object deliver(const char* /*function*/, Array& result, bool /*given*/) const override {
+    if (!finish_.is_none()) finish_(result.object);
+    return std::move(result.object);
+  }
+
  private:
+  const nb::object finish_ = nb::getattr(adapter, "finish", nb::none());
   DTypeObjects dtypes_;
 };
 

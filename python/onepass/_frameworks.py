@@ -144,6 +144,42 @@ class CuPy(Adapter):
         return int(self.xp.cuda.get_current_stream().ptr)
 
 
+class OneApi(Adapter):
+    """dpctl and dpnp. They free memory at once, whatever is queued, so each call is waited for."""
+
+    name = "oneAPI"
+
+    def default_float(self, like: Any) -> str:
+        return "float64" if like.sycl_device.has_aspect_fp64 else "float32"
+
+    def dtype(self, name: str) -> Any:
+        if name == "bfloat16":
+            raise TypeError("dpctl and dpnp have no bfloat16")
+        return np.dtype(name)
+
+    def from_numpy(self, array: Any, like: Any) -> Any:
+        return like.__array_namespace__().asarray(array, sycl_queue=like.sycl_queue)
+
+    def astype(self, array: Any, name: str) -> Any:
+        return array.__array_namespace__().astype(array, self.dtype(name))
+
+    def export(self, array: Any) -> object:
+        array.sycl_queue.wait()
+        return array.__dlpack__()
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: Any, same_order: bool) -> Any:
+        xp = like.__array_namespace__()
+        if same_order:
+            return xp.empty_like(like, dtype=dtype)
+        return xp.empty(shape, dtype=dtype, usm_type=like.usm_type, sycl_queue=like.sycl_queue)
+
+    def stream(self, array: Any) -> int:
+        return int(array.sycl_queue.addressof_ref())
+
+    def finish(self, result: Any) -> None:
+        result.sycl_queue.wait()
+
+
 class Jax(Adapter):
     name = "JAX"
 
@@ -194,6 +230,8 @@ def adapter_for(where: str, array: Any) -> Adapter | None:
         return _adapter(CuPy, "cupy")
     if _is(array, "jax", "Array"):
         return _adapter(Jax, "jax")
+    if hasattr(kind, "__sycl_usm_array_interface__"):
+        return _adapter(OneApi, "dpctl")
     return None
 
 

@@ -6,7 +6,7 @@ namespace onepass::gpu {
 namespace {
 
 template <class F, int arity, bool strided>
-struct MapKernel : KernelDefaults {
+struct MapKernel : KernelOf<F> {
   using Array = ArrayOperand<F, strided>;
   static constexpr int resident_blocks = (arity == 1 ? 6 : 4) - (strided ? 1 : 0);
 
@@ -16,7 +16,7 @@ struct MapKernel : KernelDefaults {
   Array out;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const Share<F> share(block, count);
     typename Array::Loaded loaded[arity];
     Values<F> values[arity];

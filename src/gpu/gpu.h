@@ -25,6 +25,20 @@ void run(Call& call, const SegmentSoftmaxTask& task);
 // Adds the back end's name and its devices.
 void describe(Info& info);
 
+struct Abilities {
+  std::string name;
+  int width = 0;  // Of the warps that kernels run in; 0 if the device has none that suit.
+  int64_t max_threads = 0;
+  bool float16 = true;
+  bool float64 = true;
+  bool atomic64 = true;
+};
+
+Abilities ask_abilities(const char* function, Device device);
+// The same, remembered. Tests change it to stand for another device.
+Abilities& abilities_of(const char* function, Device device);
+void check_abilities(const char* function, Device device, bool float64);
+
 // Where some work is queued, and the function to blame if the device refuses it.
 struct Queue {
   const char* function;

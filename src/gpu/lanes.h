@@ -52,9 +52,13 @@ ONEPASS_DEVICE State<F> empty_state() {
   return {-largest<F>, 0};
 }
 
+struct Nothing {};
+
 // What a kernel has unless it says otherwise. It is called as kernel(block, shared).
-struct KernelDefaults {
-  struct Shared {};
+template <class Widest = float>
+struct KernelOf {
+  static constexpr bool uses_double = std::is_same_v<Widest, double>;
+  using Shared = Nothing;
   // How many blocks should fit a multiprocessor at once, which caps the registers.
   static constexpr int resident_blocks = 4;
 };

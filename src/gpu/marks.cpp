@@ -36,8 +36,8 @@ struct IndexArray {
 IndexArray index_array(const View& view) { return {view.data, view.byte_strides[0], view.dtype}; }
 
 // A thread takes neighbouring pointers, which mostly point into one word of the heads.
-struct PointersKernel : KernelDefaults {
-  static constexpr int resident_blocks = 8;
+struct PointersKernel : KernelOf<> {
+  [[maybe_unused]] static constexpr int resident_blocks = 8;
 
   IndexArray ptr;
   int64_t count;
@@ -46,7 +46,7 @@ struct PointersKernel : KernelDefaults {
   Findings* findings;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t first = block.index() * tile + block.thread() * items_per_thread;
     int64_t values[items_per_thread + 1];
     ptr.read(values, [&](int i) { return least(first + i > 0 ? first + i - 1 : 0, count - 1); });
@@ -63,7 +63,7 @@ struct PointersKernel : KernelDefaults {
         bad = ~static_cast<uint64_t>(position);
         break;
       }
-      if (value == values[i]) continue;
+      if (value == values[i] || value == entries) continue;
       if (bits != 0 && value / 32 != word) {
         atomic_or(heads + word, bits);
         bits = 0;
@@ -77,7 +77,7 @@ struct PointersKernel : KernelDefaults {
 };
 
 // A warp's votes are consecutive bytes of the heads.
-struct KeysKernel : KernelDefaults {
+struct KeysKernel : KernelOf<> {
   struct DeviceKey {
     IndexArray values;
     int64_t limit;
@@ -92,7 +92,7 @@ struct KeysKernel : KernelDefaults {
   DeviceKey keys[max_rank];
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t first = block.index() * tile + block.thread();
     const auto position = [&](int i) { return least(first + i * block_threads, count - 1); };
     const Findings known = findings == nullptr ? Findings{}
@@ -145,7 +145,7 @@ struct KeysKernel : KernelDefaults {
 };
 
 template <class I>
-struct TakeKeysKernel : KernelDefaults {
+struct TakeKeysKernel : KernelOf<> {
   IndexArray source;
   int64_t count;
   bool start;
@@ -153,7 +153,7 @@ struct TakeKeysKernel : KernelDefaults {
   I* keys;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t first = block.index() * tile + block.thread();
     int64_t values[items_per_thread];
     source.read(values, [&](int i) -> int64_t {

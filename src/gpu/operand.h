@@ -161,14 +161,12 @@ class ArrayOperand {
     }
   }
 
-  struct NoLayout {};
-
   std::byte* data_;
   F number_;
   DType dtype_;
   bool constant_;
   bool packed_;
-  std::conditional_t<strided, Indexer, NoLayout> layout_;
+  std::conditional_t<strided, Indexer, Nothing> layout_;
 };
 
 // Calls body(F{}, strided), with `strided` a constant that is true only if a view needs it.

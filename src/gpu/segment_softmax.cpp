@@ -109,7 +109,7 @@ struct StateLevel {
 };
 
 template <class F, class Level>
-struct TileKernel : KernelDefaults {
+struct TileKernel : KernelOf<F> {
   static constexpr bool has_entries = std::is_same_v<Level, EntryLevel<F>>;
   static constexpr int resident_blocks = sizeof(F) == 4 ? 5 : 3;
 
@@ -207,7 +207,7 @@ struct TileKernel : KernelDefaults {
 };
 
 template <class F, class Level>
-struct OpenItemsKernel : KernelDefaults {
+struct OpenItemsKernel : KernelOf<F> {
   static constexpr int teams = block_threads / finishing_team;
   static constexpr int resident_blocks = sizeof(F) == 4 ? 3 : 2;
 
@@ -217,7 +217,7 @@ struct OpenItemsKernel : KernelDefaults {
   StateLevel<F> above;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int bits = tiling.column_bits;
     const int lane = block.thread() % finishing_team;
     int64_t band;

@@ -6,7 +6,7 @@ namespace onepass::gpu {
 namespace {
 
 template <class F, bool strided>
-struct PackKernel : KernelDefaults {
+struct PackKernel : KernelOf<F> {
   static constexpr int resident_blocks = strided ? 5 : 8;
   static_assert(packs_per_thread <= 4, "a word holds one byte for each pack");
 
@@ -15,7 +15,7 @@ struct PackKernel : KernelDefaults {
   ArrayOperand<F, strided> x;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     constexpr int pack = pack_size<F>;
     constexpr int lanes = 8 / pack;
     const Share<F> share(block, count);
@@ -49,7 +49,7 @@ struct PackKernel : KernelDefaults {
 };
 
 template <class F, bool strided>
-struct UnpackKernel : KernelDefaults {
+struct UnpackKernel : KernelOf<F> {
   static constexpr int resident_blocks = strided || sizeof(F) == 8 ? 4 : 8;
 
   int64_t count;
@@ -58,7 +58,7 @@ struct UnpackKernel : KernelDefaults {
   ArrayOperand<F, strided> out;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const Share<F> share(block, count);
     const int skipped = block.thread() * pack_size<F> % 8;
     Values<F> values;
@@ -72,7 +72,7 @@ struct UnpackKernel : KernelDefaults {
   }
 };
 
-struct CopyBytesKernel : KernelDefaults {
+struct CopyBytesKernel : KernelOf<> {
   int64_t count;
   const std::byte* from;
   std::byte* to;
@@ -80,7 +80,7 @@ struct CopyBytesKernel : KernelDefaults {
   Indexer to_layout;
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Shared& /*shared*/) const {
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t i = block.index() * block_threads + block.thread();
     if (i < count) to[to_layout.offset(i)] = from[from_layout.offset(i)];
   }

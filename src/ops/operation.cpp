@@ -61,6 +61,7 @@ void Arguments::array(const char* name, const View& view, bool dtype_fits, const
 
 void Arguments::floats(const char* name, const View& view) {
   array(name, view, is_float(view.dtype), "float16, bfloat16, float32 or float64");
+  has_float64 |= view.dtype == DType::float64;
 }
 
 void Arguments::indices(const char* name, const View& view) {

@@ -29,6 +29,7 @@ class Arguments {
 
   const char* const function;
   Device device;
+  bool has_float64 = false;
 
  private:
   void array(const char* name, const View& view, bool dtype_fits, const char* wanted);
@@ -72,6 +73,11 @@ class Operation final : public Call {
 template <class Body>
 void execute(const Arguments& arguments, const Context& context, const Body& body) {
   const gpu::DeviceScope scope(arguments.function, arguments.device);
+  if constexpr (gpu::built) {
+    if (arguments.device.type != DeviceType::cpu) {
+      gpu::check_abilities(arguments.function, arguments.device, arguments.has_float64);
+    }
+  }
   if (context.scratch_needed != nullptr || !context.scratch.empty()) {
     Operation rehearsal(arguments, context, true);
     body(rehearsal);

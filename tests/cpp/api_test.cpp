@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "core/dlpack.h"
+#include "gpu/gpu.h"
 #include "harness.h"
 #include "onepass/onepass.h"
 
@@ -49,6 +50,27 @@ TEST_CASE("a device that was not built in says how to build it") {
   const bool has_hip = info().backends.back() == "hip";
   const View x(&value, {1}, {has_hip ? DeviceType::oneapi : DeviceType::rocm, 0});
   CHECK_THROWS_WITH(exp(x, x), doctest::Contains(has_hip ? "-DONEPASS_SYCL=ON" : "-DONEPASS_HIP=ON"));
+}
+
+TEST_CASE("a device is told what it lacks, and runs what it can") {
+  on_each_backend([] {
+    const Array narrow(DType::float32, {1}, {0}), wide(DType::float64, {1}, {0});
+    if constexpr (gpu::built) {
+      if (device().type == DeviceType::cpu) return;
+      gpu::Abilities& abilities = gpu::abilities_of("test", device());
+      const gpu::Abilities real = abilities;
+      const std::string lacks = text("exp: ", device(), " (", real.name, ") lacks ");
+      abilities.float64 = false;
+      expect_error(ErrorCode::device, lacks + "fp64", [&] { exp(wide, narrow); });
+      exp(narrow, narrow);
+      abilities.max_threads = 128;
+      expect_error(ErrorCode::device, lacks + "work-groups of 256", [&] { exp(narrow, narrow); });
+      abilities.float16 = false;
+      expect_error(ErrorCode::device, lacks + "fp16", [&] { exp(narrow, narrow); });
+      abilities = real;
+      expect_same(narrow.read(), {1});
+    }
+  });
 }
 
 TEST_CASE("the caller can ask for the size of the scratch, and supply it") {

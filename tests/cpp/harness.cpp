@@ -17,6 +17,11 @@ struct Format {
   int min_exponent;
 };
 
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
 Format format_of(DType dtype) {
   constexpr Format formats[] = {{10, -14}, {7, -126}, {23, -126}, {52, -1022}};
   return formats[static_cast<int>(dtype)];
@@ -65,8 +70,7 @@ Dims strides_for(const Dims& shape, int64_t size, Layout layout) {
 }  // namespace
 
 void on_each_backend(const std::function<void()>& body) {
-  const char* const variable = std::getenv("ONEPASS_TEST_BACKEND");  // NOLINT(concurrency-mt-unsafe)
-  const std::string only = variable != nullptr ? variable : "";
+  const std::string only = variable("ONEPASS_TEST_BACKEND");
   const auto run = [&](Device device, const std::string& name) {
     INFO("back end: ", name);
     current_device = device;
@@ -79,7 +83,12 @@ void on_each_backend(const std::function<void()>& body) {
   }
   static const std::vector<DeviceInfo> gpus = only == "cpu" ? std::vector<DeviceInfo>() : info().devices;
   REQUIRE((only != "gpu" || !gpus.empty()));
-  if (!gpus.empty()) run(gpus[0].device, gpus[0].name);
+  if (gpus.empty()) return;
+  if constexpr (gpu::built) {
+    const std::string width = variable("ONEPASS_TEST_WIDTH");
+    if (!width.empty()) gpu::abilities_of("test", gpus[0].device).width = std::stoi(width);
+  }
+  run(gpus[0].device, gpus[0].name);
 }
 
 Device device() { return current_device; }

@@ -22,6 +22,7 @@ inline constexpr double nan = not_a_number<double>;
 inline constexpr DType float_types[] = {DType::float16, DType::bfloat16, DType::float32, DType::float64};
 
 // ONEPASS_TEST_BACKEND=cpu or gpu leaves out the others; asking for a GPU that is absent fails.
+// ONEPASS_TEST_WIDTH sets the sub-group width of a SYCL device.
 void on_each_backend(const std::function<void()>& body);
 // The device of the running body.
 Device device();

@@ -25,7 +25,7 @@ struct Geometry {
 };
 
 template <class T, bool aligned>
-struct ColumnsKernel : KernelDefaults {
+struct ColumnsKernel : KernelOf<T> {
   using F = Wide<T>;
   using Reader = PackReader<T, aligned>;
   static constexpr int pack = pack_size<T>;

@@ -86,7 +86,7 @@ struct Team {
 // A team reduces one chunk of one result's items, reading each on its own from `Source`. Results
 // vary fastest from team to team.
 template <class F, class Source>
-struct ItemsKernel : KernelDefaults {
+struct ItemsKernel : KernelOf<F> {
   using Shared = Team::Exchange<F>;
   static constexpr int resident_blocks = sizeof(F) == 4 ? 4 : 2;
   static constexpr int batch = 8;

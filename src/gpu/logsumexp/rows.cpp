@@ -14,7 +14,7 @@ constexpr int warp_team = 32;
 constexpr int64_t chunk_bytes = 64 << 10;
 
 template <class T, bool aligned>
-struct RowsKernel : KernelDefaults {
+struct RowsKernel : KernelOf<T> {
   using F = Wide<T>;
   using Reader = PackReader<T, aligned>;
   using Shared = Team::Exchange<F>;

@@ -15,7 +15,7 @@ constexpr int64_t longest_slab = 32;
 constexpr int64_t widest_slab_bytes = 64;
 
 template <class T>
-struct SlabsKernel : KernelDefaults {
+struct SlabsKernel : KernelOf<T> {
   using F = Wide<T>;
   static constexpr int resident_blocks = sizeof(T) == 8 ? 4 : 6;
 

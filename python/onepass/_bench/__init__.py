@@ -1,0 +1,1 @@
+"""`onepass bench`: every kernel beside the installed peers and the floor."""

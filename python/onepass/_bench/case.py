@@ -1,0 +1,83 @@
+"""What a benchmark case is, and the data that cases draw on."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .libraries import Library
+
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+@dataclass
+class Job:
+    """Inputs, and the ways to get the result from them."""
+
+    inputs: tuple[Any, ...]
+    ours: Callable[..., Any]
+    least_bytes: int
+    # By the peer's name. Each is called with its array library's namespace and then the inputs.
+    peers: dict[str, Callable[..., Any]]
+    # From a result, a sample of it and the same sample computed in float64.
+    check: Callable[[Any], tuple[Any, Any]]
+
+
+@dataclass
+class Case:
+    family: str
+    name: str
+    dtype: str
+    make: Callable[["Data"], Job]
+    # Whether the inputs fit the caches, so that the call's overhead counts and no floor does.
+    small: bool = False
+    # The libraries that can hold the inputs, if not all.
+    needs: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.dtype}"
+
+
+class Data:
+    """Random arrays. One draw of normal values is shared, since drawing takes longer than timing."""
+
+    def __init__(self, library: Library, size: int) -> None:
+        self.library = library
+        self.size = size
+        self._pool: Any = None
+        self._turn = 0
+
+    def count(self, dtype: str) -> int:
+        """The elements in a large input."""
+        return self.size // ITEM_BYTES[dtype]
+
+    def normal(self, shape: tuple[int, ...], dtype: str) -> Any:
+        count = math.prod(shape)
+        if self._pool is None or len(self._pool) < count + 64:
+            drawn = np.random.default_rng(0).standard_normal(min(count, 1 << 24) + 67, np.float32)
+            self._pool = self.library.xp.tile(self.library.asarray(3 * drawn), (count // len(drawn) + 2,))
+        self._turn = (self._turn + 1) % 64
+        return self.library.astype(self._pool[self._turn : self._turn + count].reshape(shape), dtype)
+
+    @staticmethod
+    @functools.lru_cache(2)
+    def pointers(entries: int) -> Any:
+        """Groups whose sizes have a Pareto tail of index 1.2: the median is 3, the largest huge."""
+        sizes = (2 * (1 + np.random.default_rng(1).pareto(1.2, entries // 2))).astype(np.int64)
+        ends = np.cumsum(sizes)
+        return np.concatenate([[0], ends[ends < entries], [entries]])
+
+
+def with_out(case: Case) -> Case:
+    """The same case into a result that exists already. It is held against the floor alone."""
+
+    def make(data: Data) -> Job:
+        job = case.make(data)
+        out = job.ours(*job.inputs)
+        return replace(job, ours=functools.partial(job.ours, out=out), peers={})
+
+    return replace(case, name=f"{case.name} out=", make=make, needs=("torch", "cupy", "numpy"))

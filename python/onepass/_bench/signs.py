@@ -1,0 +1,69 @@
+"""The cases of the signs family."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .case import ITEM_BYTES, Case, Data, Job, with_out
+
+_CHECKED = 8000
+
+
+def _torch_pack(xp: Any, x: Any) -> Any:
+    shifts = xp.arange(7, -1, -1, dtype=xp.uint8, device=x.device)
+    return ((~(x < 0)).view(-1, 8).to(xp.uint8) << shifts).sum(1, dtype=xp.uint8)
+
+
+def _pack(dtype: str, count: int = 0) -> Case:
+    def make(data: Data) -> Job:
+        x = data.normal((count or data.count(dtype),), dtype)
+        to_float64 = data.library.to_float64
+        peers = {
+            **dict.fromkeys(("torch", "torch.compile"), _torch_pack),
+            **dict.fromkeys(("jax", "cupy", "numpy"), lambda xp, x: xp.packbits(~(x < 0))),
+        }
+
+        def check(result: Any) -> tuple[Any, Any]:
+            return to_float64(result[-_CHECKED // 8 :]), np.packbits(to_float64(x[-_CHECKED:]) >= 0)
+
+        return Job((x,), _core.pack_signs, len(x) * ITEM_BYTES[dtype] + len(x) // 8, peers, check)
+
+    return Case("signs", "pack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
+
+
+def _unpack(dtype: str, count: int = 0) -> Case:
+    def make(data: Data) -> Job:
+        library = data.library
+        host = np.random.default_rng(3).integers(0, 256, (count or data.count(dtype)) // 8, np.uint8)
+
+        def torch_unpack(xp: Any, bits: Any) -> Any:
+            shifts = xp.arange(7, -1, -1, dtype=xp.uint8, device=bits.device)
+            return ((bits[:, None] >> shifts & 1).to(getattr(xp, dtype)) * 2 - 1).view(-1)
+
+        def unpack(xp: Any, bits: Any) -> Any:
+            return (xp.unpackbits(bits).view(xp.int8) * 2 - 1).astype(dtype)
+
+        def ours(bits: Any, out: Any = None) -> Any:
+            return _core.unpack_signs(bits, dtype=dtype, out=out)
+
+        def check(result: Any) -> tuple[Any, Any]:
+            return library.to_float64(result[-_CHECKED:]), np.unpackbits(host[-_CHECKED // 8 :]) * 2.0 - 1
+
+        peers = {
+            **dict.fromkeys(("torch", "torch.compile"), torch_unpack),
+            **dict.fromkeys(("jax", "cupy", "numpy"), unpack),
+        }
+        return Job((library.asarray(host),), ours, len(host) * (1 + 8 * ITEM_BYTES[dtype]), peers, check)
+
+    return Case("signs", "unpack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
+
+
+def cases(size: int) -> Iterator[Case]:
+    for dtype in ("float32", "bfloat16"):
+        for case in (_pack(dtype), _unpack(dtype)):
+            yield case
+            yield with_out(case)
+    yield _pack("float32", 1000)
+    yield _unpack("float32", 1000)

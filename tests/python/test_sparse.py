@@ -1,0 +1,151 @@
+import importlib
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from scipy.special import softmax
+
+import onepass as op
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
+sparse_kinds = pytest.mark.kinds("numpy", "torch", "cupy")
+
+
+def grouped(values, index):
+    result = np.empty_like(values)
+    for group in np.unique(index):
+        result[index == group] = softmax(values[index == group], 0)
+    return result
+
+
+@pytest.mark.parametrize("heads", [(), (4,), (2, 3)])
+def test_segment_softmax(kind, rng, assert_close, heads):
+    sizes = rng.zipf(1.5, 200).clip(max=5000) - 1
+    index = np.repeat(np.arange(200), sizes)
+    shuffled = rng.permutation(index)
+    for dtype, index_type in zip(kind.floats, ("int32", "int64", "int16", "int64"), strict=False):
+        values = kind.array(rng.normal(0, 3, (len(index), *heads)), dtype)
+        by_ptr = op.segment_softmax(values, ptr=kind.array(np.cumsum([0, *sizes]), "int32"))
+        kind.assert_is(by_ptr, values, dtype)
+        assert_close(kind.host(by_ptr), grouped(kind.host(values), index), dtype)
+        by_index = op.segment_softmax(values, index=kind.array(shuffled, index_type))
+        assert_close(kind.host(by_index), grouped(kind.host(values), shuffled), dtype)
+
+
+def test_segments_as_lists(kind, assert_close):
+    result = op.segment_softmax(kind.array([90, -200, -201]), index=[0, 1, 1])
+    assert_close(kind.host(result), [1, 0.731059, 0.268941])
+    assert op.segment_softmax(kind.array([]), index=[]).shape == (0,)
+    assert op.segment_softmax(kind.array([]), ptr=[0, 0]).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({}, TypeError, "give exactly one of ptr and index"),
+        ({"ptr": [0, 3], "index": [0, 0, 0]}, TypeError, "give exactly one"),
+        ({"index": [0, -1, 0]}, ValueError, r"index\[1\] is -1"),
+        ({"index": [0, 1, 2], "num_segments": 2}, ValueError, r"index\[2\] is 2, but must be less than 2"),
+        ({"index": [0, 1]}, ValueError, "index has length 2, but values has 3 entries"),
+        ({"index": [0.0, 1.0, 1.0]}, TypeError, "index must be int32 or int64, got float"),
+        ({"ptr": [0, 2, 1, 3]}, ValueError, r"ptr\[2\] is 1"),
+        ({"ptr": [0, 4]}, ValueError, r"ptr\[1\] is 4, past the end"),
+        ({"ptr": [0, 3], "num_segments": 2}, ValueError, "ptr has length 2, but needs one more than the 2"),
+    ],
+)
+def test_bad_segments(kind, options, error, message):
+    with pytest.raises(error, match=f"^segment_softmax: {message}"):
+        op.segment_softmax(kind.array([1, 2, 3]), **options)
+
+
+def make_sparse(kind, layout, rows, columns, values, shape):
+    """Keeps duplicates, and the order within a row or column."""
+    parts = [rows, columns]
+    if layout != "coo":
+        major, minor = (rows, columns) if layout == "csr" else (columns, rows)
+        order = np.argsort(major, kind="stable")
+        parts = [np.searchsorted(major[order], np.arange(shape[layout == "csc"] + 1)), minor[order]]
+        values = values[order]
+    first, second = (kind.array(part, "int64" if layout == "coo" else "int32") for part in parts)
+    values = kind.array(values)
+    if kind.library == "torch":
+        pattern = (torch.stack([first, second]),) if layout == "coo" else (first, second)
+        return getattr(torch, f"sparse_{layout}_tensor")(*pattern, values, shape, check_invariants=False)
+    module = importlib.import_module("cupyx.scipy.sparse" if kind.library == "cupy" else "scipy.sparse")
+    data = (values, (first, second)) if layout == "coo" else (values, second, first)
+    return getattr(module, f"{layout}_matrix")(data, shape=shape)
+
+
+def stored(kind, a):
+    return kind.host(a.data if kind.library != "torch" else a._values() if a.is_sparse else a.values())
+
+
+@sparse_kinds
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("coalesced", [True, False])
+def test_sparse_softmax(kind, rng, assert_close, layout, axis, coalesced):
+    shape = (40, 50)
+    places = rng.integers(0, 1900, 700)
+    rows, columns = np.unravel_index(np.unique(places) if coalesced else places, shape)
+    values = rng.integers(-4, 4, len(rows)).astype(np.float64)
+    a = make_sparse(kind, layout, rows, columns, values, shape)
+    before = stored(kind, a)
+    result = op.sparse_softmax(a, axis)
+
+    dense = np.full(shape, -np.inf)
+    dense[rows, columns] = 0
+    np.add.at(dense, (rows, columns), values)
+    with np.errstate(invalid="ignore"):
+        expected = np.nan_to_num(softmax(dense, axis))
+    assert type(result) is type(a)
+    assert getattr(result, "layout", None) == getattr(a, "layout", None)
+    assert len(stored(kind, result)) == len(np.unique(places))
+    assert_close(kind.host(result.to_dense() if kind.library == "torch" else result.toarray()), expected)
+    np.testing.assert_equal(stored(kind, a), before)
+
+
+@sparse_kinds
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_no_stored_entries(kind, layout):
+    nothing = np.zeros(0, np.int64)
+    for axis in (0, 1):
+        result = op.sparse_softmax(make_sparse(kind, layout, nothing, nothing, nothing, (4, 5)), axis)
+        assert result.shape == (4, 5)
+        assert len(stored(kind, result)) == 0
+
+
+@pytest.mark.kinds("torch")
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_coo_of_higher_rank_with_dense_axes(kind, rng, assert_close, axis):
+    dense = kind.array(rng.normal(size=(5, 6, 7, 2)) * (rng.random((5, 6, 7, 1)) < 0.3))
+    result = op.sparse_softmax(dense.to_sparse(3), axis)
+    assert result.is_coalesced()
+    expected = dense.masked_fill(dense == 0, -np.inf).softmax(axis).nan_to_num()
+    assert_close(kind.host(result.to_dense()), kind.host(expected))
+
+
+def test_a_shape_whose_product_passes_2_to_the_63():
+    a = scipy.sparse.coo_array(([1.0, 1.0, 5.0], ([2**39, 3, 3], [2**35, 2**35, 0])), (2**40, 2**40))
+    assert op.sparse_softmax(a, 0).data.tolist() == [1, 0.5, 0.5]
+
+
+def test_changing_a_scipy_result_leaves_the_input_alone():
+    a = scipy.sparse.csr_array(([-np.inf, 1.0], [0, 1], [0, 2]))
+    op.sparse_softmax(a).eliminate_zeros()
+    assert (a.indices.tolist(), a.indptr.tolist()) == ([0, 1], [0, 2])
+
+
+def test_bad_sparse_arguments():
+    eye = torch.eye(2)
+    for a in (eye, np.eye(2), scipy.sparse.lil_array((2, 2))):
+        with pytest.raises(TypeError, match=r"^sparse_softmax: a must be a sparse COO, CSR or CSC"):
+            op.sparse_softmax(a)
+    with pytest.raises(ValueError, match=r"^sparse_softmax: axis 2 is out of range"):
+        op.sparse_softmax(eye.to_sparse(), 2)
+    with pytest.raises(ValueError, match=r"^sparse_softmax: a requires grad"):
+        op.sparse_softmax(eye.to_sparse().requires_grad_())
+    beyond = torch.sparse_coo_tensor([[1, 0], [0, 2]], [1.0, 1.0], (2, 2), check_invariants=False)
+    with pytest.raises(ValueError, match=r"^sparse_softmax: coordinates\[1, 1\] is 2"):
+        op.sparse_softmax(beyond)
