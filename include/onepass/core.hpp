@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <span>
 #include <stdexcept>
@@ -78,7 +79,15 @@ struct Device {
 // A shape, its strides or a list of axes: up to max_rank numbers, held inline.
 class Dims {
  public:
-  Dims() = default;
+  // Unused places are never cleared and seldom copied: that would be a third of a small call.
+  Dims() {}  // NOLINT(modernize-use-equals-default)
+  Dims(const Dims& other) { *this = other; }
+  Dims& operator=(const Dims& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    size_ = other.size_;
+    std::memmove(values_, other.values_, usual_size * sizeof(int64_t));
+    if (size_ > usual_size) std::memmove(values_, other.values_, sizeof(values_));
+    return *this;
+  }
   Dims(std::initializer_list<int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
   explicit Dims(std::span<const int64_t> values) {
     for (const int64_t value : values) push_back(value);
@@ -98,9 +107,13 @@ class Dims {
   [[nodiscard]] int64_t back() const { return values_[size_ - 1]; }
   [[nodiscard]] const int64_t* begin() const { return values_; }
   [[nodiscard]] const int64_t* end() const { return values_ + size_; }
-  bool operator==(const Dims& other) const { return std::ranges::equal(*this, other); }
+  bool operator==(const Dims& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end(), [](int64_t a, int64_t b) { return a == b; });
+  }
 
  private:
+  static constexpr int usual_size = 4;
+
   int size_ = 0;
   int64_t values_[max_rank];
 };
@@ -113,7 +126,7 @@ struct ONEPASS_API View {
   Dims shape;
   Dims byte_strides;  // In bytes, so that fields of packed records can be read in place.
 
-  View() = default;
+  View() {}  // NOLINT(modernize-use-equals-default): as for Dims.
   // Dense, with the last axis varying fastest.
   View(const void* data, DType dtype, const Dims& shape, Device device = {});
   // With strides that count elements, as in DLPack.

@@ -80,7 +80,8 @@ class Jax final : public Framework {
 
   [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
                                bool /*same_order*/) const override {
-    Array result{{}, {}, View(nullptr, dtype, shape, like.view.device)};
+    Array result;
+    result.view = View(nullptr, dtype, shape, like.view.device);
     const auto bytes = static_cast<size_t>(std::max<int64_t>(result.view.size(), 1) * size_of(dtype));
     auto buffer = std::make_unique<Buffer>(function, like.view.device, bytes);
     result.view.data = static_cast<std::byte*>(buffer->data);

@@ -29,10 +29,11 @@ void Frame::check_framework(const char* name, const Framework* framework, const 
 const View& Frame::input(const char* name, nb::handle object, Role role, std::optional<DType> integers_as) {
   const Argument argument{function, name};
   const auto where = [&] { return nb::str(text(function, ": ", name).c_str()); };
-  Array& array = inputs_[input_count_].emplace(Array{nb::borrow(object), {}, {}});
+  Array& array = input_count_ < std::ssize(inputs_) ? inputs_[input_count_] : more_inputs_.emplace_back();
+  array.object = nb::borrow(object);
   const Framework* framework = framework_of(argument, object);
   if (framework == nullptr) {
-    const nb::handle like = input_count_ > 0 ? nb::handle(inputs_[0]->object) : nb::none();
+    const nb::handle like = input_count_ > 0 ? nb::handle(inputs_[0].object) : nb::none();
     array.object = helper("as_array")(where(), object, name_of(role), like);
     framework = framework_of(argument, array.object);
   }
@@ -43,21 +44,21 @@ const View& Frame::input(const char* name, nb::handle object, Role role, std::op
       fail(ErrorCode::type, function, name, " cannot share its memory");
     }
   }
-  return accept(name, framework, role);
+  return accept(name, array, framework, role);
 }
 
 const View* Frame::try_leading(const char* name, nb::handle object) {
   const Framework* framework = framework_of({function, name}, object);
   if (framework == nullptr) return nullptr;
-  Array& array = inputs_[0].emplace(Array{nb::borrow(object), {}, {}});
+  Array& array = inputs_[0];
+  array.object = nb::borrow(object);
   const bool leads = framework->describe({function, name}, array, false) && is_float(array.view.dtype) &&
                      (array.view.rank() > 0 || array.view.device.type != DeviceType::cpu);
-  return leads ? &accept(name, framework, Role::floats) : nullptr;
+  return leads ? &accept(name, array, framework, Role::floats) : nullptr;
 }
 
-const View& Frame::accept(const char* name, const Framework* framework, Role role) {
-  const Array& array = *inputs_[input_count_++];
-  if (input_count_ == 1) {
+const View& Frame::accept(const char* name, const Array& array, const Framework* framework, Role role) {
+  if (input_count_++ == 0) {
     framework_ = framework;
     first_name_ = name;
     check_built(function, name, array.view.device);
@@ -96,15 +97,14 @@ const View& Frame::result(nb::handle out, const Dims& shape, DType dtype, bool l
     }
     return result_.view;
   }
-  const Array* like = &*inputs_[0];
+  const Array* like = &inputs_[0];
   bool same_order = false;
   for (int i = 0; like_inputs && i < input_count_; ++i) {
-    const View& view = inputs_[i]->view;
+    const View& view = inputs_[i].view;
     if (view.shape != shape || view.device != like->view.device) continue;
-    const Dims axes = all_axes(view.rank());
-    same_order = view.rank() > 1 && by_falling_stride(view, axes) != axes &&
+    same_order = !std::is_sorted(view.byte_strides.begin(), view.byte_strides.end(), std::greater()) &&
                  std::ranges::count(view.byte_strides, 0) == 0;
-    like = &*inputs_[i];
+    like = &inputs_[i];
     break;
   }
   result_framework_ = framework_;

@@ -1,6 +1,7 @@
 // One call from Python: turns its arguments into views, makes its result and runs it.
 #pragma once
 
+#include <list>
 #include <vector>
 
 #include "core/threads.h"
@@ -36,7 +37,7 @@ class Frame {
   template <class Work>
   nb::object run(const Work& work, bool waits = false) {
     const Context context = make_context();
-    const View& first = inputs_[0]->view;
+    const View& first = inputs_[0].view;
     const bool is_long = std::max(first.size(), result_.view.size()) >= elements_per_task;
     if (first.device.type == DeviceType::cpu ? is_long : waits) {
       const nb::gil_scoped_release unlocked;
@@ -50,10 +51,7 @@ class Frame {
   const char* const function;
 
  private:
-  // The most that a function takes: values, and coordinates on every axis.
-  static constexpr int max_inputs = max_rank + 1;
-
-  const View& accept(const char* name, const Framework* framework, Role role);
+  const View& accept(const char* name, const Array& array, const Framework* framework, Role role);
   void check_framework(const char* name, const Framework* framework, const View& view) const;
   Context make_context();
   nb::object deliver();
@@ -63,7 +61,8 @@ class Frame {
   const char* first_name_ = nullptr;
   std::optional<gpu::DeviceScope> scope_;
   int input_count_ = 0;
-  std::optional<Array> inputs_[max_inputs];
+  Array inputs_[2];
+  std::list<Array> more_inputs_;
   Array result_;
   bool given_ = false;
   nb::object swapped_out_;  // An `out` in the other byte order, for which result_ stands in.

@@ -54,8 +54,7 @@ bool Framework::describe_exported(Argument argument, Array& array) const {
 }
 
 Array Framework::adopt(const char* function, nb::object result) const {
-  Array array;
-  array.object = std::move(result);
+  Array array(std::move(result));
   if (!describe({function, "the result"}, array, true)) {
     fail(ErrorCode::type, function, "the framework cannot share a result of this dtype");
   }

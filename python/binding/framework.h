@@ -19,6 +19,8 @@ struct Argument {
 };
 
 struct Array {
+  explicit Array(nb::object object = {}) : object(std::move(object)) {}
+
   nb::object object;
   nb::object keeper;  // Whatever else must live as long as the view is used.
   View view;

@@ -3,6 +3,8 @@
 // go through the adapter, and use the library's own threads.
 #include <dlfcn.h>
 
+#include <memory>
+
 #include "core/text.h"
 #include "framework.h"
 
@@ -63,6 +65,11 @@ class Torch final : public Framework {
 
   [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
                                bool same_order) const override {
+    if (api_ != nullptr && !same_order && like.view.device.type == DeviceType::cpu && like.object.type().is(tensor_)) {
+      Array result;
+      result.view = View(nullptr, dtype, shape);
+      if (make_small(result)) return result;
+    }
     const bool converts = dtype != like.view.dtype;
     const nb::handle dtype_object = dtypes_.get(adapter, dtype);
     const size_t positional = same_order ? 1 : 3;
@@ -103,6 +110,32 @@ class Torch final : public Framework {
   }
 
  private:
+  // PyTorch's own allocation takes two thirds of the time of a small torch.add; wrapping memory of
+  // ours takes a quarter. The price is a storage that cannot be resized, as from torch.from_numpy.
+  bool make_small(Array& result) const {
+    constexpr int64_t small_bytes = 32 << 10;
+    struct Header {
+      DLManagedTensorVersioned managed;
+      Dims shape;
+      Dims strides;
+    };
+    View& view = result.view;
+    size_t bytes = view.size() * size_of(view.dtype);
+    if (bytes == 0 || bytes > small_bytes) return false;
+    size_t room = bytes + 64;
+    auto* const header = new (::operator new(sizeof(Header) + room)) Header;
+    void* data = header + 1;
+    view.data = static_cast<std::byte*>(std::align(64, bytes, data, room));
+    header->shape = view.shape;
+    header->strides = View(nullptr, DType::uint8, view.shape).byte_strides;
+    header->managed = {{DLPACK_MAJOR_VERSION, 0}, nullptr, [](DLManagedTensorVersioned* self) { ::operator delete(self); }, 0,
+                       {view.data, {kDLCPU, 0}, view.rank(), to_dlpack(view.dtype), &header->shape[0], &header->strides[0], 0}};
+    void* tensor = nullptr;
+    api_->managed_tensor_to_py_object_no_sync(&header->managed, &tensor);
+    result.object = checked(static_cast<PyObject*>(tensor));
+    return true;
+  }
+
   bool describe_memory(Argument argument, Array& array) const {
     if (api_ == nullptr) return describe_exported(argument, array);
     DLTensor tensor;
@@ -116,10 +149,11 @@ class Torch final : public Framework {
   }
 
   const nb::object torch_;
-  const DLPackExchangeAPI* const api_ = exchange_api(torch_.attr("Tensor"));
+  const nb::object tensor_ = torch_.attr("Tensor");
+  const DLPackExchangeAPI* const api_ = exchange_api(tensor_);
   const nb::object empty_like_ = torch_.attr("empty_like");
-  const nb::object new_empty_strided_ = torch_.attr("Tensor").attr("new_empty_strided");
-  const nb::object is_neg_ = torch_.attr("Tensor").attr("is_neg");
+  const nb::object new_empty_strided_ = tensor_.attr("new_empty_strided");
+  const nb::object is_neg_ = tensor_.attr("is_neg");
   const nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
   const nb::object increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
   const nb::object requires_grad_ = interned("requires_grad");
