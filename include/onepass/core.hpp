@@ -108,7 +108,8 @@ class Dims {
   [[nodiscard]] const int64_t* begin() const { return values_; }
   [[nodiscard]] const int64_t* end() const { return values_ + size_; }
   bool operator==(const Dims& other) const {
-    return std::equal(begin(), end(), other.begin(), other.end(), [](int64_t a, int64_t b) { return a == b; });
+    return std::equal(begin(), end(), other.begin(), other.end(),
+                      [](int64_t a, int64_t b) { return a == b; });
   }
 
  private:

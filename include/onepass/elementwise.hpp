@@ -8,12 +8,18 @@
 
 namespace onepass {
 
-ONEPASS_API void add(const Operand& a, const Operand& b, const View& out, const Context& context = {});
-ONEPASS_API void subtract(const Operand& a, const Operand& b, const View& out, const Context& context = {});
-ONEPASS_API void multiply(const Operand& a, const Operand& b, const View& out, const Context& context = {});
-ONEPASS_API void divide(const Operand& a, const Operand& b, const View& out, const Context& context = {});
-ONEPASS_API void minimum(const Operand& a, const Operand& b, const View& out, const Context& context = {});
-ONEPASS_API void maximum(const Operand& a, const Operand& b, const View& out, const Context& context = {});
+ONEPASS_API void add(const Operand& a, const Operand& b, const View& out,
+                     const Context& context = {});
+ONEPASS_API void subtract(const Operand& a, const Operand& b, const View& out,
+                          const Context& context = {});
+ONEPASS_API void multiply(const Operand& a, const Operand& b, const View& out,
+                          const Context& context = {});
+ONEPASS_API void divide(const Operand& a, const Operand& b, const View& out,
+                        const Context& context = {});
+ONEPASS_API void minimum(const Operand& a, const Operand& b, const View& out,
+                         const Context& context = {});
+ONEPASS_API void maximum(const Operand& a, const Operand& b, const View& out,
+                         const Context& context = {});
 
 ONEPASS_API void exp(const View& x, const View& out, const Context& context = {});
 ONEPASS_API void log(const View& x, const View& out, const Context& context = {});
@@ -21,6 +27,7 @@ ONEPASS_API void tanh(const View& x, const View& out, const Context& context = {
 ONEPASS_API void sigmoid(const View& x, const View& out, const Context& context = {});
 
 // min(max(x, 0), clip). A clip must be positive.
-ONEPASS_API void relu(const View& x, std::optional<double> clip, const View& out, const Context& context = {});
+ONEPASS_API void relu(const View& x, std::optional<double> clip, const View& out,
+                      const Context& context = {});
 
 }  // namespace onepass

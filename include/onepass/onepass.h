@@ -36,33 +36,61 @@ ONEPASS_API int onepass_num_threads(void);
 ONEPASS_API onepass_status onepass_set_num_threads(int threads);
 
 /* Null `axes` means all of them. */
-ONEPASS_API onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes,
+                                             const DLTensor* out, const onepass_context* context);
 
 /* Exactly one of `ptr` and `index` is given. A negative `num_segments` leaves it open. */
-ONEPASS_API onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr, const DLTensor* index, int64_t num_segments, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr,
+                                                   const DLTensor* index, int64_t num_segments,
+                                                   const DLTensor* out,
+                                                   const onepass_context* context);
 /* `coordinates` has shape (sparse axes, entries), and `shape` one number for each sparse axis. */
-ONEPASS_API onepass_status onepass_sparse_softmax_coo(const DLTensor* values, const DLTensor* coordinates, const int64_t* shape, int64_t axis, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr, const DLTensor* columns, const int64_t shape[2], int64_t axis, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_sparse_softmax_coo(const DLTensor* values,
+                                                      const DLTensor* coordinates,
+                                                      const int64_t* shape, int64_t axis,
+                                                      const DLTensor* out,
+                                                      const onepass_context* context);
+ONEPASS_API onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr,
+                                                      const DLTensor* columns,
+                                                      const int64_t shape[2], int64_t axis,
+                                                      const DLTensor* out,
+                                                      const onepass_context* context);
 
-ONEPASS_API onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_unpack_signs(const DLTensor* bits, double scale, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out,
+                                              const onepass_context* context);
+ONEPASS_API onepass_status onepass_unpack_signs(const DLTensor* bits, double scale,
+                                                const DLTensor* out,
+                                                const onepass_context* context);
 
-ONEPASS_API onepass_status onepass_cast(const DLTensor* x, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_copy(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_cast(const DLTensor* x, const DLTensor* out,
+                                        const onepass_context* context);
+ONEPASS_API onepass_status onepass_copy(const DLTensor* x, const DLTensor* out,
+                                        const onepass_context* context);
 
 /* A scalar is a tensor of rank 0 on the CPU, whatever the device of the others. */
-ONEPASS_API onepass_status onepass_add(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_subtract(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_multiply(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_divide(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_minimum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_maximum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_exp(const DLTensor* x, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_log(const DLTensor* x, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_tanh(const DLTensor* x, const DLTensor* out, const onepass_context* context);
-ONEPASS_API onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_add(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                                       const onepass_context* context);
+ONEPASS_API onepass_status onepass_subtract(const DLTensor* a, const DLTensor* b,
+                                            const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_multiply(const DLTensor* a, const DLTensor* b,
+                                            const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_divide(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                                          const onepass_context* context);
+ONEPASS_API onepass_status onepass_minimum(const DLTensor* a, const DLTensor* b,
+                                           const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_maximum(const DLTensor* a, const DLTensor* b,
+                                           const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_exp(const DLTensor* x, const DLTensor* out,
+                                       const onepass_context* context);
+ONEPASS_API onepass_status onepass_log(const DLTensor* x, const DLTensor* out,
+                                       const onepass_context* context);
+ONEPASS_API onepass_status onepass_tanh(const DLTensor* x, const DLTensor* out,
+                                        const onepass_context* context);
+ONEPASS_API onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* out,
+                                           const onepass_context* context);
 /* A null `clip` means none. */
-ONEPASS_API onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out,
+                                        const onepass_context* context);
 
 #ifdef __cplusplus
 }

@@ -19,9 +19,10 @@ class Adapted : public Framework {
     return describe_exported(argument, array);
   }
 
-  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
-                               bool same_order) const override {
-    return adopt(function, adapter.attr("empty")(like.object, to_tuple(shape), dtypes_.get(adapter, dtype), same_order));
+  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,
+                               DType dtype, bool same_order) const override {
+    return adopt(function, adapter.attr("empty")(like.object, to_tuple(shape),
+                                                 dtypes_.get(adapter, dtype), same_order));
   }
 
   void prepare(const Array& array, Context& context) const override {
@@ -47,7 +48,8 @@ class Buffer {
     } else if constexpr (gpu::built) {
       data = gpu::allocate(queue_, bytes);
     }
-    if (data == nullptr) fail(ErrorCode::memory, function, "no room for ", bytes, " bytes on ", device);
+    if (data == nullptr)
+      fail(ErrorCode::memory, function, "no room for ", bytes, " bytes on ", device);
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -74,18 +76,22 @@ class Jax final : public Framework {
   using Framework::Framework;
 
   bool describe(Argument argument, Array& array, bool written) const override {
-    if (written) fail(ErrorCode::type, argument.function, argument.name, " cannot be a JAX array, which is immutable");
+    if (written)
+      fail(ErrorCode::type, argument.function, argument.name,
+           " cannot be a JAX array, which is immutable");
     return describe_exported(argument, array);
   }
 
-  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
-                               bool /*same_order*/) const override {
+  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,
+                               DType dtype, bool /*same_order*/) const override {
     Array result;
     result.view = View(nullptr, dtype, shape, like.view.device);
-    const auto bytes = static_cast<size_t>(std::max<int64_t>(result.view.size(), 1) * size_of(dtype));
+    const auto bytes =
+        static_cast<size_t>(std::max<int64_t>(result.view.size(), 1) * size_of(dtype));
     auto buffer = std::make_unique<Buffer>(function, like.view.device, bytes);
     result.view.data = static_cast<std::byte*>(buffer->data);
-    result.keeper = nb::capsule(buffer.release(), [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+    result.keeper = nb::capsule(buffer.release(),
+                                [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
     return result;
   }
 
@@ -102,8 +108,9 @@ class Jax final : public Framework {
     size_t shape[max_rank];
     std::ranges::copy(view.shape, shape);
     const DLDataType dtype = to_dlpack(view.dtype);
-    return nb::ndarray<nb::jax>(view.data, view.rank(), shape, result.keeper, nullptr, {dtype.code, dtype.bits, 1},
-                                static_cast<int>(view.device.type), view.device.index)
+    return nb::ndarray<nb::jax>(view.data, view.rank(), shape, result.keeper, nullptr,
+                                {dtype.code, dtype.bits, 1}, static_cast<int>(view.device.type),
+                                view.device.index)
         .cast(nb::rv_policy::reference);
   }
 };

@@ -8,28 +8,34 @@ namespace onepass::python {
 namespace {
 
 bool suits(Role role, DType dtype) {
-  return role == Role::floats ? is_float(dtype) : role == Role::indices ? is_index(dtype) : dtype == DType::uint8;
+  return role == Role::floats    ? is_float(dtype)
+         : role == Role::indices ? is_index(dtype)
+                                 : dtype == DType::uint8;
 }
 
 const char* name_of(Role role) {
   return role == Role::floats ? "floats" : role == Role::indices ? "indices" : "bytes";
 }
 
-std::string name_of(const Framework* framework) { return nb::str(framework->adapter.attr("name")).c_str(); }
+std::string name_of(const Framework* framework) {
+  return nb::str(framework->adapter.attr("name")).c_str();
+}
 
 }  // namespace
 
 // On a GPU, another framework's array would be ordered on another stream.
 void Frame::check_framework(const char* name, const Framework* framework, const View& view) const {
   if (framework == framework_ || view.device.type == DeviceType::cpu) return;
-  fail(ErrorCode::type, function, name, " is a ", name_of(framework), " array on ", view.device, ", but ",
-       first_name_, " is a ", name_of(framework_), " array");
+  fail(ErrorCode::type, function, name, " is a ", name_of(framework), " array on ", view.device,
+       ", but ", first_name_, " is a ", name_of(framework_), " array");
 }
 
-const View& Frame::input(const char* name, nb::handle object, Role role, std::optional<DType> integers_as) {
+const View& Frame::input(const char* name, nb::handle object, Role role,
+                         std::optional<DType> integers_as) {
   const Argument argument{function, name};
   const auto where = [&] { return nb::str(text(function, ": ", name).c_str()); };
-  Array& array = input_count_ < std::ssize(inputs_) ? inputs_[input_count_] : more_inputs_.emplace_back();
+  Array& array =
+      input_count_ < std::ssize(inputs_) ? inputs_[input_count_] : more_inputs_.emplace_back();
   array.object = nb::borrow(object);
   const Framework* framework = framework_of(argument, object);
   if (framework == nullptr) {
@@ -38,7 +44,8 @@ const View& Frame::input(const char* name, nb::handle object, Role role, std::op
     framework = framework_of(argument, array.object);
   }
   if (!framework->describe(argument, array, false) || !suits(role, array.view.dtype)) {
-    const nb::object wanted = integers_as ? nb::str(to_text(*integers_as).c_str()) : nb::object(nb::none());
+    const nb::object wanted =
+        integers_as ? nb::str(to_text(*integers_as).c_str()) : nb::object(nb::none());
     array.object = framework->adapter.attr("convert")(where(), array.object, name_of(role), wanted);
     if (!framework->describe(argument, array, false)) {
       fail(ErrorCode::type, function, name, " cannot share its memory");
@@ -52,12 +59,14 @@ const View* Frame::try_leading(const char* name, nb::handle object) {
   if (framework == nullptr) return nullptr;
   Array& array = inputs_[0];
   array.object = nb::borrow(object);
-  const bool leads = framework->describe({function, name}, array, false) && is_float(array.view.dtype) &&
+  const bool leads = framework->describe({function, name}, array, false) &&
+                     is_float(array.view.dtype) &&
                      (array.view.rank() > 0 || array.view.device.type != DeviceType::cpu);
   return leads ? &accept(name, array, framework, Role::floats) : nullptr;
 }
 
-const View& Frame::accept(const char* name, const Array& array, const Framework* framework, Role role) {
+const View& Frame::accept(const char* name, const Array& array, const Framework* framework,
+                          Role role) {
   if (input_count_++ == 0) {
     framework_ = framework;
     first_name_ = name;
@@ -65,8 +74,8 @@ const View& Frame::accept(const char* name, const Array& array, const Framework*
     scope_.emplace(function, array.view.device);
   }
   if (framework != framework_ && role == Role::floats) {
-    fail(ErrorCode::type, function, name, " is a ", name_of(framework), " array, but ", first_name_, " is a ",
-         name_of(framework_), " array");
+    fail(ErrorCode::type, function, name, " is a ", name_of(framework), " array, but ", first_name_,
+         " is a ", name_of(framework_), " array");
   }
   check_framework(name, framework, array.view);
   return array.view;
@@ -83,7 +92,8 @@ const View& Frame::given_result(nb::handle out) {
   result_.object = nb::borrow(out);
   if (!result_framework_->describe(argument, result_, true)) {
     swapped_out_ = result_.object;
-    result_.object = result_framework_->adapter.attr("stand_in")(text(function, ": out").c_str(), out);
+    result_.object =
+        result_framework_->adapter.attr("stand_in")(text(function, ": out").c_str(), out);
     result_framework_->describe(argument, result_, true);
   }
   check_framework("out", result_framework_, result_.view);
@@ -102,8 +112,9 @@ const View& Frame::result(nb::handle out, const Dims& shape, DType dtype, bool l
   for (int i = 0; like_inputs && i < input_count_; ++i) {
     const View& view = inputs_[i].view;
     if (view.shape != shape || view.device != like->view.device) continue;
-    same_order = !std::is_sorted(view.byte_strides.begin(), view.byte_strides.end(), std::greater()) &&
-                 std::ranges::count(view.byte_strides, 0) == 0;
+    same_order =
+        !std::is_sorted(view.byte_strides.begin(), view.byte_strides.end(), std::greater()) &&
+        std::ranges::count(view.byte_strides, 0) == 0;
     like = &inputs_[i];
     break;
   }
@@ -115,8 +126,8 @@ const View& Frame::result(nb::handle out, const Dims& shape, DType dtype, bool l
   return result_.view;
 }
 
-const View& Frame::typed_result(nb::handle out, const Dims& shape, nb::handle dtype, DType by_default,
-                                bool like_inputs) {
+const View& Frame::typed_result(nb::handle out, const Dims& shape, nb::handle dtype,
+                                DType by_default, bool like_inputs) {
   const DType wanted = dtype.is_none() ? by_default : parse_dtype(function, dtype);
   if (result(out, shape, wanted, like_inputs).dtype != wanted && !dtype.is_none()) {
     fail(ErrorCode::type, function, "out is ", result_.view.dtype, ", but dtype is ", wanted);
@@ -128,13 +139,14 @@ Context Frame::make_context() {
   Context context;
   // The result's device is the call's: an input may be a single number on the host.
   result_framework_->prepare(result_, context);
-  if (result_.view.device.type == DeviceType::cpu || !result_framework_->lends_scratch()) return context;
+  if (result_.view.device.type == DeviceType::cpu || !result_framework_->lends_scratch())
+    return context;
   context.user = this;
   context.allocate = [](void* user, size_t bytes) -> void* {
     Frame& frame = *static_cast<Frame*>(user);
     const nb::gil_scoped_acquire locked;
-    Array scratch = frame.result_framework_->allocate(frame.function, frame.result_, {static_cast<int64_t>(bytes)},
-                                               DType::uint8, false);
+    Array scratch = frame.result_framework_->allocate(
+        frame.function, frame.result_, {static_cast<int64_t>(bytes)}, DType::uint8, false);
     frame.scratch_.push_back(std::move(scratch.object));
     return scratch.view.data;
   };

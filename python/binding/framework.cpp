@@ -24,7 +24,9 @@ const Framework* framework_for(nb::handle adapter) {
 
 }  // namespace
 
-nb::object helper(const char* name) { return nb::module_::import_("onepass._frameworks").attr(name); }
+nb::object helper(const char* name) {
+  return nb::module_::import_("onepass._frameworks").attr(name);
+}
 
 const Framework* framework_of(Argument argument, nb::handle object) {
   static std::vector<std::pair<PyObject*, const Framework*>> known;
@@ -32,8 +34,8 @@ const Framework* framework_of(Argument argument, nb::handle object) {
   for (const auto& [candidate, framework] : known) {
     if (candidate == type.ptr()) return framework;
   }
-  const Framework* framework =
-      framework_for(helper("adapter_for")(text(argument.function, ": ", argument.name).c_str(), object));
+  const Framework* framework = framework_for(
+      helper("adapter_for")(text(argument.function, ": ", argument.name).c_str(), object));
   known.emplace_back(type.inc_ref().ptr(), framework);
   return framework;
 }
@@ -46,7 +48,8 @@ bool Framework::describe_exported(Argument argument, Array& array) const {
     return false;  // The adapter explains why, if it cannot convert the array either.
   }
   // The capsule stays unclaimed, so that its own destructor releases the tensor.
-  const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(array.keeper.ptr(), "dltensor"));
+  const auto* managed =
+      static_cast<DLManagedTensor*>(PyCapsule_GetPointer(array.keeper.ptr(), "dltensor"));
   if (managed == nullptr) throw nb::python_error();
   if (!from_dlpack(managed->dl_tensor.dtype)) return false;
   array.view = from_dlpack(managed->dl_tensor, argument.function, argument.name);

@@ -14,11 +14,13 @@ using namespace nb::literals;
 
 [[noreturn]] void reject_type(Argument argument, const char* wanted, nb::handle object) {
   PyErr_Clear();
-  fail(ErrorCode::type, argument.function, argument.name, " must be ", wanted, ", got ", nb::inst_name(object).c_str());
+  fail(ErrorCode::type, argument.function, argument.name, " must be ", wanted, ", got ",
+       nb::inst_name(object).c_str());
 }
 
 int64_t parse_integer(Argument argument, nb::handle object) {
-  if (PyIndex_Check(object.ptr()) == 0 || PyBool_Check(object.ptr())) reject_type(argument, "an integer", object);
+  if (PyIndex_Check(object.ptr()) == 0 || PyBool_Check(object.ptr()))
+    reject_type(argument, "an integer", object);
   const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (PyErr_Occurred() != nullptr) reject_type(argument, "an integer", object);
   return value;
@@ -27,12 +29,14 @@ int64_t parse_integer(Argument argument, nb::handle object) {
 std::optional<int64_t> parse_count(Argument argument, nb::handle object) {
   if (object.is_none()) return std::nullopt;
   const int64_t count = parse_integer(argument, object);
-  if (count < 0) fail(ErrorCode::value, argument.function, argument.name, " must not be negative, got ", count);
+  if (count < 0)
+    fail(ErrorCode::value, argument.function, argument.name, " must not be negative, got ", count);
   return count;
 }
 
 Dims parse_dims(Argument argument, nb::handle object) {
-  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return {parse_integer(argument, object)};
+  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr()))
+    return {parse_integer(argument, object)};
   check_rank(static_cast<int64_t>(nb::len(object)), argument.function, argument.name);
   Dims dims;
   for (const nb::handle item : object) dims.push_back(parse_integer(argument, item));
@@ -53,42 +57,53 @@ std::optional<double> as_number(Argument argument, nb::handle object) {
 
 double parse_number(Argument argument, nb::handle object) {
   if (const std::optional<double> number = as_number(argument, object)) return *number;
-  return nb::cast<double>(helper("number_in")(text(argument.function, ": ", argument.name), object));
+  return nb::cast<double>(
+      helper("number_in")(text(argument.function, ": ", argument.name), object));
 }
 
-nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::handle dtype, nb::handle out) {
+nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::handle dtype,
+                        nb::handle out) {
   Frame frame("logsumexp");
   const View& input = frame.input("x", x);
-  const Dims axes = axis.is_none() ? all_axes(input.rank()) : parse_dims({frame.function, "axis"}, axis);
+  const Dims axes =
+      axis.is_none() ? all_axes(input.rank()) : parse_dims({frame.function, "axis"}, axis);
   const Dims shape = logsumexp_shape(input.shape, axes, static_cast<bool>(nb::bool_(keepdims)));
   const View& result = frame.typed_result(out, shape, dtype, input.dtype);
   return frame.run([&](const Context& context) { logsumexp(input, axes, result, context); });
 }
 
-nb::object py_segment_softmax(nb::handle values, nb::handle ptr, nb::handle index, nb::handle num_segments, nb::handle out) {
+nb::object py_segment_softmax(nb::handle values, nb::handle ptr, nb::handle index,
+                              nb::handle num_segments, nb::handle out) {
   Frame frame("segment_softmax");
-  if (ptr.is_none() == index.is_none()) fail(ErrorCode::type, frame.function, "give exactly one of ptr and index");
+  if (ptr.is_none() == index.is_none())
+    fail(ErrorCode::type, frame.function, "give exactly one of ptr and index");
   const View& input = frame.input("values", values);
-  const View& groups = ptr.is_none() ? frame.input("index", index, Role::indices) : frame.input("ptr", ptr, Role::indices);
+  const View& groups = ptr.is_none() ? frame.input("index", index, Role::indices)
+                                     : frame.input("ptr", ptr, Role::indices);
   const std::optional<int64_t> count = parse_count({frame.function, "num_segments"}, num_segments);
   const View& result = frame.result(out, input.shape, input.dtype);
   const auto run = [&](const auto& segments) {
-    return frame.run([&](const Context& context) { segment_softmax(input, segments, result, context); }, true);
+    return frame.run(
+        [&](const Context& context) { segment_softmax(input, segments, result, context); }, true);
   };
   return ptr.is_none() ? run(ByIndex{groups, count}) : run(ByPtr{groups, count});
 }
 
 // `pattern` holds the coordinates on each axis or, if `compressed`, pointers and columns.
-nb::object py_sparse_softmax(nb::handle values, const nb::tuple& pattern, bool compressed, nb::handle shape, int64_t axis) {
+nb::object py_sparse_softmax(nb::handle values, const nb::tuple& pattern, bool compressed,
+                             nb::handle shape, int64_t axis) {
   Frame frame("sparse_softmax");
   const View& input = frame.input("values", values);
   const Dims extents = parse_dims({frame.function, "a"}, shape);
   check_rank(static_cast<int64_t>(pattern.size()), frame.function, "a");
   std::vector<View> arrays;
-  for (const nb::handle array : pattern) arrays.push_back(frame.input("indices", array, Role::indices));
+  for (const nb::handle array : pattern)
+    arrays.push_back(frame.input("indices", array, Role::indices));
   const View& result = frame.result(nb::none(), input.shape, input.dtype);
   const auto run = [&](const auto& layout) {
-    return frame.run([&](const Context& context) { sparse_softmax(input, layout, axis, result, context); }, true);
+    return frame.run(
+        [&](const Context& context) { sparse_softmax(input, layout, axis, result, context); },
+        true);
   };
   return compressed ? run(Csr{extents, arrays.at(0), arrays.at(1)}) : run(Coo{extents, arrays});
 }
@@ -100,13 +115,15 @@ nb::object py_pack_signs(nb::handle x, nb::handle out) {
   return frame.run([&](const Context& context) { pack_signs(input, result, context); });
 }
 
-nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, nb::handle scale, nb::handle out) {
+nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, nb::handle scale,
+                           nb::handle out) {
   Frame frame("unpack_signs");
   const View& input = frame.input("bits", bits, Role::bytes);
   const double magnitude = parse_number({frame.function, "scale"}, scale);
   const std::optional<int64_t> wanted = parse_count({frame.function, "count"}, count);
   if (wanted > 8 * input.size()) {
-    fail(ErrorCode::value, frame.function, "count is ", *wanted, ", but bits holds only ", 8 * input.size());
+    fail(ErrorCode::value, frame.function, "count is ", *wanted, ", but bits holds only ",
+         8 * input.size());
   }
   Dims shape{wanted.value_or(8 * input.size())};
   // `out` may have any shape, and then gives the count.
@@ -115,7 +132,8 @@ nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, 
     if (given.size() == wanted.value_or(given.size())) shape = given.shape;
   }
   const View& result = frame.typed_result(out, shape, dtype, DType::float32);
-  return frame.run([&](const Context& context) { unpack_signs(input, magnitude, result, context); });
+  return frame.run(
+      [&](const Context& context) { unpack_signs(input, magnitude, result, context); });
 }
 
 nb::object py_cast(nb::handle x, nb::handle dtype, nb::handle out) {
@@ -142,13 +160,15 @@ nb::object unary(const char* name, nb::handle x, nb::handle out, const Function&
 }
 
 nb::object py_relu(nb::handle x, nb::handle clip, nb::handle out) {
-  const auto limit = clip.is_none() ? std::nullopt : std::optional(parse_number({"relu", "clip"}, clip));
+  const auto limit =
+      clip.is_none() ? std::nullopt : std::optional(parse_number({"relu", "clip"}, clip));
   return unary("relu", x, out, [&](const View& input, const View& result, const Context& context) {
     relu(input, limit, result, context);
   });
 }
 
-nb::object binary(const char* name, decltype(&add) function, nb::handle a, nb::handle b, nb::handle out) {
+nb::object binary(const char* name, decltype(&add) function, nb::handle a, nb::handle b,
+                  nb::handle out) {
   const char* const names[] = {"a", "b"};
   const nb::handle objects[] = {a, b};
   Frame frame(name);
@@ -162,16 +182,20 @@ nb::object binary(const char* name, decltype(&add) function, nb::handle a, nb::h
   }
   const int second = 1 - leader;
   const std::optional<double> number = as_number({name, names[second]}, objects[second]);
-  const View& other = number ? *lead : frame.input(names[second], objects[second], Role::floats, lead->dtype);
+  const View& other =
+      number ? *lead : frame.input(names[second], objects[second], Role::floats, lead->dtype);
   const Operand operands[] = {*lead, number ? Operand(*number) : Operand(other)};
   const std::optional<Dims> shape = broadcast_shapes(lead->shape, other.shape);
   if (!shape) {
-    fail(ErrorCode::value, name, names[leader], " has shape ", lead->shape, " and ", names[second], " has shape ",
-         other.shape, ", which do not broadcast");
+    fail(ErrorCode::value, name, names[leader], " has shape ", lead->shape, " and ", names[second],
+         " has shape ", other.shape, ", which do not broadcast");
   }
   // As in NumPy, the operands may be broadcast further, to the shape of `out`.
-  const View& result = out.is_none() ? frame.result(out, *shape, promote(*lead, other), true) : frame.given_result(out);
-  return frame.run([&](const Context& context) { function(operands[leader], operands[second], result, context); });
+  const View& result = out.is_none() ? frame.result(out, *shape, promote(*lead, other), true)
+                                     : frame.given_result(out);
+  return frame.run([&](const Context& context) {
+    function(operands[leader], operands[second], result, context);
+  });
 }
 
 nb::dict py_info() {
@@ -199,8 +223,9 @@ void translate(const std::exception_ptr& thrown, void* not_coalesced) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyObject* const types[] = {PyExc_TypeError, PyExc_ValueError, static_cast<PyObject*>(not_coalesced),
-                               PyExc_MemoryError, PyExc_RuntimeError};
+    PyObject* const types[] = {PyExc_TypeError, PyExc_ValueError,
+                               static_cast<PyObject*>(not_coalesced), PyExc_MemoryError,
+                               PyExc_RuntimeError};
     PyErr_SetString(types[static_cast<int>(error.code()) - 1], error.what());
   }
 }
@@ -211,12 +236,17 @@ auto optional(const char* name) { return nb::arg(name) = nb::none(); }
 
 void define_elementwise(nb::module_& m) {
   const auto define_unary = [&](const char* name, decltype(&cast) function, const char* doc) {
-    m.def(name, [=](nb::handle x, nb::handle out) { return unary(name, x, out, function); },
-          required("x"), nb::kw_only(), optional("out"), doc);
+    m.def(
+        name, [=](nb::handle x, nb::handle out) { return unary(name, x, out, function); },
+        required("x"), nb::kw_only(), optional("out"), doc);
   };
   const auto define_binary = [&](const char* name, decltype(&add) function, const char* doc) {
-    m.def(name, [=](nb::handle a, nb::handle b, nb::handle out) { return binary(name, function, a, b, out); },
-          required("a"), required("b"), nb::kw_only(), optional("out"), doc);
+    m.def(
+        name,
+        [=](nb::handle a, nb::handle b, nb::handle out) {
+          return binary(name, function, a, b, out);
+        },
+        required("a"), required("b"), nb::kw_only(), optional("out"), doc);
   };
   define_binary("add", add, "a + b, with broadcasting and scalars.");
   define_binary("subtract", subtract, "a - b, with broadcasting and scalars.");
@@ -233,35 +263,42 @@ void define_elementwise(nb::module_& m) {
 }
 
 void define_module(nb::module_& m) {
-  const nb::handle not_coalesced = PyErr_NewException("onepass._core.NotCoalesced", PyExc_ValueError, nullptr);
+  const nb::handle not_coalesced =
+      PyErr_NewException("onepass._core.NotCoalesced", PyExc_ValueError, nullptr);
   m.attr("NotCoalesced") = not_coalesced;
   nb::register_exception_translator(translate, not_coalesced.ptr());
   m.attr("__version__") = ONEPASS_VERSION;
 
-  m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(), "keepdims"_a = false,
-        optional("dtype"), optional("out"),
-        "log(sum(exp(x))) over an axis, a tuple of axes or all, reading x once. dtype is the result's.");
+  m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(),
+        "keepdims"_a = false, optional("dtype"), optional("out"),
+        "log(sum(exp(x))) over an axis, a tuple of axes or all, reading x once. dtype is the "
+        "result's.");
   m.def("segment_softmax", py_segment_softmax, required("values"), nb::kw_only(), optional("ptr"),
         optional("index"), optional("num_segments"), optional("out"),
-        "Softmax within groups along axis 0, given by their boundaries (ptr) or by an index for each entry.");
-  m.def("sparse_values_softmax", py_sparse_softmax, "values"_a, "pattern"_a, "compressed"_a, "shape"_a, "axis"_a);
+        "Softmax within groups along axis 0, given by their boundaries (ptr) or by an index for "
+        "each entry.");
+  m.def("sparse_values_softmax", py_sparse_softmax, "values"_a, "pattern"_a, "compressed"_a,
+        "shape"_a, "axis"_a);
   m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),
-        "One bit for each element, 1 unless x < 0, as a flat uint8 array in the order of numpy.packbits.");
-  m.def("unpack_signs", py_unpack_signs, required("bits"), optional("count"), nb::kw_only(), optional("dtype"),
-        required("scale") = 1.0, optional("out"),
-        "+scale or -scale for each of the first count bits, as float32 unless dtype says otherwise.");
+        "One bit for each element, 1 unless x < 0, as a flat uint8 array in the order of "
+        "numpy.packbits.");
+  m.def(
+      "unpack_signs", py_unpack_signs, required("bits"), optional("count"), nb::kw_only(),
+      optional("dtype"), required("scale") = 1.0, optional("out"),
+      "+scale or -scale for each of the first count bits, as float32 unless dtype says otherwise.");
   m.def("cast", py_cast, required("x"), required("dtype"), nb::kw_only(), optional("out"),
         "A new array of another float type, rounded to nearest even.");
   m.def("copy", py_copy, required("x"), nb::kw_only(), required("out"),
         "Writes x to out on the same device, converting and broadcasting it. Returns out.");
   define_elementwise(m);
   m.def("info", py_info, "The version, back ends, devices, instruction set and threads.");
-  m.def("set_num_threads",
-        [](nb::handle n) {
-          const int64_t count = parse_integer({"set_num_threads", "n"}, n);
-          set_num_threads(static_cast<int>(std::clamp<int64_t>(count, -largest<int>, largest<int>)));
-        },
-        required("n"), "Sets the most threads that a CPU call uses.");
+  m.def(
+      "set_num_threads",
+      [](nb::handle n) {
+        const int64_t count = parse_integer({"set_num_threads", "n"}, n);
+        set_num_threads(static_cast<int>(std::clamp<int64_t>(count, -largest<int>, largest<int>)));
+      },
+      required("n"), "Sets the most threads that a CPU call uses.");
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ std::optional<DType> dtype_of(PyArrayObject* array) {
   if (PyTypeNum_ISSIGNED(type) && PyArray_ITEMSIZE(array) >= 4) {
     return PyArray_ITEMSIZE(array) == 4 ? DType::int32 : DType::int64;
   }
-  if (PyTypeNum_ISUSERDEF(type) && std::string_view(PyArray_DESCR(array)->typeobj->tp_name).ends_with("bfloat16")) {
+  if (PyTypeNum_ISUSERDEF(type) &&
+      std::string_view(PyArray_DESCR(array)->typeobj->tp_name).ends_with("bfloat16")) {
     return DType::bfloat16;
   }
   return std::nullopt;
@@ -48,11 +49,14 @@ class NumPy final : public Framework {
     return true;
   }
 
-  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
-                               bool same_order) const override {
-    auto* const descr = reinterpret_cast<PyArray_Descr*>(dtypes_.get(adapter, dtype).inc_ref().ptr());
-    return adopt(function, checked(same_order ? PyArray_NewLikeArray(native(like.object), NPY_KEEPORDER, descr, 0)
-                                              : PyArray_Empty(shape.size(), shape.begin(), descr, 0)));
+  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,
+                               DType dtype, bool same_order) const override {
+    auto* const descr =
+        reinterpret_cast<PyArray_Descr*>(dtypes_.get(adapter, dtype).inc_ref().ptr());
+    return adopt(
+        function,
+        checked(same_order ? PyArray_NewLikeArray(native(like.object), NPY_KEEPORDER, descr, 0)
+                           : PyArray_Empty(shape.size(), shape.begin(), descr, 0)));
   }
 
  private:

@@ -30,20 +30,25 @@ class TorchThreads final : public ThreadPool {
 
   void run(int threads, void (*work)(void*), void* argument) const override {
     auto job = [=] { work(argument); };
-    const auto share = [](int64_t, int64_t, void* erased) { (*static_cast<decltype(job)*>(erased))(); };
+    const auto share = [](int64_t, int64_t, void* erased) {
+      (*static_cast<decltype(job)*>(erased))();
+    };
     if (parallel_for_(0, threads, 1, share, &job) != 0) job();
   }
 
  private:
-  int32_t (*parallel_for_)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*) = nullptr;
+  int32_t (*parallel_for_)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*),
+                           void*) = nullptr;
   int32_t (*count_)(uint32_t*) = nullptr;
 };
 
 const DLPackExchangeAPI* exchange_api(nb::handle tensor_type) {
   const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync != nullptr;
+  const auto* api =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION &&
+                      api->dltensor_from_py_object_no_sync != nullptr;
   return usable ? api : nullptr;
 }
 
@@ -58,14 +63,16 @@ class Torch final : public Framework {
     // The exchange API knows nothing of autograd or of a pending negation.
     if (array.object.attr(requires_grad_).ptr() == Py_True ||
         PyLong_AsLong(nb::object(forward_ad_.attr(current_level_)).ptr()) >= 0) {
-      adapter.attr("refuse_gradient")(text(argument.function, ": ", argument.name).c_str(), array.object);
+      adapter.attr("refuse_gradient")(text(argument.function, ": ", argument.name).c_str(),
+                                      array.object);
     }
     return is_neg_(array.object).ptr() == Py_False && describe_memory(argument, array);
   }
 
-  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape, DType dtype,
-                               bool same_order) const override {
-    if (api_ != nullptr && !same_order && like.view.device.type == DeviceType::cpu && like.object.type().is(tensor_)) {
+  [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,
+                               DType dtype, bool same_order) const override {
+    if (api_ != nullptr && !same_order && like.view.device.type == DeviceType::cpu &&
+        like.object.type().is(tensor_)) {
       Array result;
       result.view = View(nullptr, dtype, shape);
       if (make_small(result)) return result;
@@ -78,16 +85,19 @@ class Torch final : public Framework {
     if (!same_order) {
       // Of the ways to make a tensor, this one has the quickest argument parsing.
       Dims steps = View(nullptr, DType::uint8, shape).byte_strides;
-      for (int axis = 0; axis < steps.size(); ++axis) steps[axis] = std::max<int64_t>(steps[axis], 1);
+      for (int axis = 0; axis < steps.size(); ++axis)
+        steps[axis] = std::max<int64_t>(steps[axis], 1);
       arguments[1] = (sizes = to_tuple(shape)).ptr();
       arguments[2] = (strides = to_tuple(steps)).ptr();
     }
     arguments[positional] = dtype_object.ptr();
     Array result;
-    result.object = checked(PyObject_Vectorcall((same_order ? empty_like_ : new_empty_strided_).ptr(), arguments,
-                                                positional, converts ? dtype_keyword_.ptr() : nullptr));
+    result.object = checked(
+        PyObject_Vectorcall((same_order ? empty_like_ : new_empty_strided_).ptr(), arguments,
+                            positional, converts ? dtype_keyword_.ptr() : nullptr));
     if (!describe_memory({function, "the result"}, result)) {
-      fail(ErrorCode::type, function, "PyTorch made a result without memory of its own, as under a transform");
+      fail(ErrorCode::type, function,
+           "PyTorch made a result without memory of its own, as under a transform");
     }
     return result;
   }
@@ -98,7 +108,8 @@ class Torch final : public Framework {
       if (threads_.available()) context.threads = &threads_;
     } else if (api_ == nullptr || device.type == DeviceType::oneapi) {
       context.stream = PyLong_AsVoidPtr(adapter.attr("stream")(array.object).ptr());
-    } else if (api_->current_work_stream(static_cast<DLDeviceType>(device.type), device.index, &context.stream) != 0) {
+    } else if (api_->current_work_stream(static_cast<DLDeviceType>(device.type), device.index,
+                                         &context.stream) != 0) {
       throw nb::python_error();
     }
   }
@@ -128,8 +139,17 @@ class Torch final : public Framework {
     view.data = static_cast<std::byte*>(std::align(64, bytes, data, room));
     header->shape = view.shape;
     header->strides = View(nullptr, DType::uint8, view.shape).byte_strides;
-    header->managed = {{DLPACK_MAJOR_VERSION, 0}, nullptr, [](DLManagedTensorVersioned* self) { ::operator delete(self); }, 0,
-                       {view.data, {kDLCPU, 0}, view.rank(), to_dlpack(view.dtype), &header->shape[0], &header->strides[0], 0}};
+    header->managed = {{DLPACK_MAJOR_VERSION, 0},
+                       nullptr,
+                       [](DLManagedTensorVersioned* self) { ::operator delete(self); },
+                       0,
+                       {view.data,
+                        {kDLCPU, 0},
+                        view.rank(),
+                        to_dlpack(view.dtype),
+                        &header->shape[0],
+                        &header->strides[0],
+                        0}};
     void* tensor = nullptr;
     api_->managed_tensor_to_py_object_no_sync(&header->managed, &tensor);
     result.object = checked(static_cast<PyObject*>(tensor));
@@ -155,7 +175,8 @@ class Torch final : public Framework {
   const nb::object new_empty_strided_ = tensor_.attr("new_empty_strided");
   const nb::object is_neg_ = tensor_.attr("is_neg");
   const nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
-  const nb::object increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
+  const nb::object increment_version_ =
+      torch_.attr("autograd").attr("graph").attr("increment_version");
   const nb::object requires_grad_ = interned("requires_grad");
   const nb::object current_level_ = interned("_current_level");
   const nb::object dtype_keyword_ = nb::make_tuple(interned("dtype"));

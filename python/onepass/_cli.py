@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     info = commands.add_parser("info", help="show back ends, devices, instruction set and threads")
     info.add_argument("--json", action="store_true", help="print JSON")
-    bench.add_arguments(commands.add_parser("bench", help="time the kernels beside their peers and the floor"))
+    bench.add_arguments(
+        commands.add_parser("bench", help="time the kernels beside their peers and the floor")
+    )
     arguments = parser.parse_args(argv)
     if arguments.command == "info":
         print_info(arguments.json)

@@ -1,5 +1,14 @@
 from collections.abc import Sequence
-from typing import Any, Protocol, SupportsFloat, SupportsIndex, TypeAlias, TypedDict, TypeVar, overload
+from typing import (
+    Any,
+    Protocol,
+    SupportsFloat,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    overload,
+)
 
 from numpy.typing import NDArray
 
@@ -30,24 +39,68 @@ class NotCoalesced(ValueError): ...
 
 def info() -> _Info: ...
 def set_num_threads(n: SupportsIndex) -> None: ...
-def sparse_values_softmax(values: Any, pattern: tuple[Any, ...], compressed: bool, shape: tuple[int, ...], axis: int) -> Any: ...
+def sparse_values_softmax(
+    values: Any, pattern: tuple[Any, ...], compressed: bool, shape: tuple[int, ...], axis: int
+) -> Any: ...
 def copy(x: _Input, *, out: _Array) -> _Array: ...
 @overload
-def logsumexp(x: _Array, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: _Array | None = None) -> _Array: ...
+def logsumexp(
+    x: _Array,
+    axis: _Axes = None,
+    *,
+    keepdims: bool = False,
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
 @overload
-def logsumexp(x: _Plain, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+def logsumexp(
+    x: _Plain,
+    axis: _Axes = None,
+    *,
+    keepdims: bool = False,
+    dtype: object = None,
+    out: NDArray[Any] | None = None,
+) -> NDArray[Any]: ...
 @overload
-def segment_softmax(values: _Array, *, ptr: _Input | None = None, index: _Input | None = None, num_segments: SupportsIndex | None = None, out: _Array | None = None) -> _Array: ...
+def segment_softmax(
+    values: _Array,
+    *,
+    ptr: _Input | None = None,
+    index: _Input | None = None,
+    num_segments: SupportsIndex | None = None,
+    out: _Array | None = None,
+) -> _Array: ...
 @overload
-def segment_softmax(values: _Plain, *, ptr: _Input | None = None, index: _Input | None = None, num_segments: SupportsIndex | None = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+def segment_softmax(
+    values: _Plain,
+    *,
+    ptr: _Input | None = None,
+    index: _Input | None = None,
+    num_segments: SupportsIndex | None = None,
+    out: NDArray[Any] | None = None,
+) -> NDArray[Any]: ...
 @overload
 def pack_signs(x: _Array, *, out: _Array | None = None) -> _Array: ...
 @overload
 def pack_signs(x: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
 @overload
-def unpack_signs(bits: _Array, count: SupportsIndex | None = None, *, dtype: object = None, scale: SupportsFloat = 1.0, out: _Array | None = None) -> _Array: ...
+def unpack_signs(
+    bits: _Array,
+    count: SupportsIndex | None = None,
+    *,
+    dtype: object = None,
+    scale: SupportsFloat = 1.0,
+    out: _Array | None = None,
+) -> _Array: ...
 @overload
-def unpack_signs(bits: _Plain, count: SupportsIndex | None = None, *, dtype: object = None, scale: SupportsFloat = 1.0, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+def unpack_signs(
+    bits: _Plain,
+    count: SupportsIndex | None = None,
+    *,
+    dtype: object = None,
+    scale: SupportsFloat = 1.0,
+    out: NDArray[Any] | None = None,
+) -> NDArray[Any]: ...
 @overload
 def cast(x: _Array, dtype: object, *, out: _Array | None = None) -> _Array: ...
 @overload
@@ -55,7 +108,9 @@ def cast(x: _Plain, dtype: object, *, out: NDArray[Any] | None = None) -> NDArra
 @overload
 def relu(x: _Array, *, clip: SupportsFloat | None = None, out: _Array | None = None) -> _Array: ...
 @overload
-def relu(x: _Plain, *, clip: SupportsFloat | None = None, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+def relu(
+    x: _Plain, *, clip: SupportsFloat | None = None, out: NDArray[Any] | None = None
+) -> NDArray[Any]: ...
 
 class _Unary(Protocol):
     @overload
@@ -69,7 +124,9 @@ class _Binary(Protocol):
     @overload
     def __call__(self, a: _Plain, b: _Array, *, out: _Array | None = None) -> _Array: ...
     @overload
-    def __call__(self, a: _Plain, b: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+    def __call__(
+        self, a: _Plain, b: _Plain, *, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]: ...
 
 exp: _Unary
 log: _Unary

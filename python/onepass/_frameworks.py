@@ -198,7 +198,9 @@ class Jax(Adapter):
         if array.is_deleted():
             raise ValueError(f"{where} has been deleted or donated")
         if len(array.devices()) != 1:
-            raise ValueError(f"{where} is spread over {len(array.devices())} devices; it must be on one")
+            raise ValueError(
+                f"{where} is spread over {len(array.devices())} devices; it must be on one"
+            )
 
     def export(self, array: Any) -> object:
         return array.block_until_ready().__dlpack__()
@@ -261,7 +263,9 @@ def as_array(where: str, value: Any, role: Role, like: Any) -> Any:
         raise TypeError(f"{where} must be an array of real numbers, got {type(value).__name__}")
     if role == "indices" and array.size == 0:
         array = array.astype(np.int64)
-    if role == "bytes" and (array.size == 0 or (array.dtype.kind == "i" and not (array >> 8).any())):
+    if role == "bytes" and (
+        array.size == 0 or (array.dtype.kind == "i" and not (array >> 8).any())
+    ):
         array = array.astype(np.uint8)
     adapter = adapter_for(where, like)
     if adapter is None:

@@ -74,7 +74,9 @@ class _TorchSparse:
         summed = self._coo(torch.stack([major, minor]), values, shape).coalesce()
         major, minor = summed.indices().to(ptr.dtype)
         rows = torch.arange(len(ptr), dtype=ptr.dtype, device=ptr.device)
-        self.array = self._compressed(torch.searchsorted(major, rows).to(ptr.dtype), minor, summed.values())
+        self.array = self._compressed(
+            torch.searchsorted(major, rows).to(ptr.dtype), minor, summed.values()
+        )
 
     def with_values(self, values: Any) -> Any:
         if self.layout == "coo":
@@ -82,7 +84,9 @@ class _TorchSparse:
         return self._compressed(*self.parts()[1], values)
 
     def _coo(self, *parts: Any, **flags: bool) -> Any:
-        return self.torch.sparse_coo_tensor(*parts, device=self.array.device, check_invariants=False, **flags)
+        return self.torch.sparse_coo_tensor(
+            *parts, device=self.array.device, check_invariants=False, **flags
+        )
 
     def _compressed(self, *parts: Any) -> Any:
         a = self.array
@@ -137,6 +141,10 @@ def _wrap(a: Any) -> _TorchSparse | _SciPySparse:
         if kind in ("torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc"):
             return _TorchSparse(a)
     for name in ("scipy.sparse", "cupyx.scipy.sparse"):
-        if name in sys.modules and sys.modules[name].issparse(a) and a.format in ("coo", "csr", "csc"):
+        if (
+            name in sys.modules
+            and sys.modules[name].issparse(a)
+            and a.format in ("coo", "csr", "csc")
+        ):
             return _SciPySparse(a)
     raise TypeError(f"sparse_softmax: a must be a sparse COO, CSR or CSC array, got {kind}")

@@ -38,7 +38,8 @@ std::optional<DType> from_dlpack(DLDataType dtype) {
 
 void check_rank(int64_t rank, const char* function, const char* argument) {
   if (rank < 0 || rank > max_rank) {
-    fail(ErrorCode::value, function, argument, " has ", rank, " dimensions; the limit is ", max_rank);
+    fail(ErrorCode::value, function, argument, " has ", rank, " dimensions; the limit is ",
+         max_rank);
   }
 }
 
@@ -46,7 +47,8 @@ View from_dlpack(const DLTensor& tensor, const char* function, const char* argum
   const std::optional<DType> dtype = from_dlpack(tensor.dtype);
   if (!dtype) {
     fail(ErrorCode::type, function, argument, " has an unsupported dtype: DLPack code ",
-         tensor.dtype.code, " with ", tensor.dtype.bits, " bits and ", tensor.dtype.lanes, " lanes");
+         tensor.dtype.code, " with ", tensor.dtype.bits, " bits and ", tensor.dtype.lanes,
+         " lanes");
   }
   const std::optional<Device> device = from_dlpack(tensor.device);
   if (!device) {

@@ -28,7 +28,8 @@ int rival_axis(const MapTask& task) {
     int best = last;
     for (int axis = 0; axis < last; ++axis) {
       const int64_t step = std::abs(view.byte_strides[axis]);
-      if (view.shape[axis] > 1 && step != 0 && step < std::abs(view.byte_strides[best])) best = axis;
+      if (view.shape[axis] > 1 && step != 0 && step < std::abs(view.byte_strides[best]))
+        best = axis;
     }
     if (best != last) return best;
   }

@@ -28,7 +28,8 @@ int default_threads() {
   long threads = requested != nullptr ? std::strtol(requested, nullptr, 10) : 0;
   if (threads < 1) {
     cpu_set_t allowed;
-    threads = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : max_threads;
+    threads =
+        sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : max_threads;
   }
   return static_cast<int>(std::min<long>(threads, max_threads));
 }

@@ -92,7 +92,8 @@ HWY_INLINE void add_column_vector(const Tile<F>& tile, int64_t column, const Loa
   const Tag<F> d;
   const F* const top = tile.values + column;
   auto maximum = load(top);
-  for (int64_t row = 1; row < tile.rows; ++row) maximum = Max(maximum, load(top + row * tile.pitch));
+  for (int64_t row = 1; row < tile.rows; ++row)
+    maximum = Max(maximum, load(top + row * tile.pitch));
   auto shift = shift_for(maximum);
   auto before = Zero(d);
   if (!first) {

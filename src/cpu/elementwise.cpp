@@ -18,7 +18,8 @@ class Loader {
 
   [[nodiscard]] int64_t limit(int64_t position) const {
     if (constant_) return largest<int64_t>;
-    const int64_t in_place = std::max(adjacent_from(view_, position), adjacent_from(view_, position, 0));
+    const int64_t in_place =
+        std::max(adjacent_from(view_, position), adjacent_from(view_, position, 0));
     return in_place > 0 ? in_place : staged_elements;
   }
 

@@ -122,11 +122,12 @@ HWY_INLINE V quick_exp(V x) {
   constexpr int bias = std::numeric_limits<F>::max_exponent - 1;
   // Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
   const V rounder = splat<V>(static_cast<double>((int64_t{3} << (fraction_bits - 1)) + bias));
-  const V y = clamp_keeping_nan(Mul(x, splat<V>(std::numbers::log2e)), splat<V>(-bias),
-                                splat<V>(bias + 1));
+  const V y =
+      clamp_keeping_nan(Mul(x, splat<V>(std::numbers::log2e)), splat<V>(-bias), splat<V>(bias + 1));
   const V rounded = Add(y, rounder);
   const V f = Sub(y, Sub(rounded, rounder));
-  const V power = BitCast(d, ShiftLeft<fraction_bits>(BitCast(RebindToUnsigned<decltype(d)>(), rounded)));
+  const V power =
+      BitCast(d, ShiftLeft<fraction_bits>(BitCast(RebindToUnsigned<decltype(d)>(), rounded)));
   return Mul(sizeof(F) == 4 ? polynomial(f, narrow) : polynomial(f, wide), power);
 }
 

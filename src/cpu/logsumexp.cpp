@@ -137,9 +137,11 @@ class Reduction {
                   ahead_of((first + count) * slab), columns);
       finish_states(results, sums.values, columns);
       for (int64_t column = 0; width_ > 1 && column < width_; ++column) {
-        for (int64_t i = 0; i < count; ++i) sums.values[i * width_ + column] = results[column * pitch + i];
+        for (int64_t i = 0; i < count; ++i)
+          sums.values[i * width_ + column] = results[column * pitch + i];
       }
-      write_run(source_of(width_ > 1 ? sums.values : results), out_, first * width_, count * width_);
+      write_run(source_of(width_ > 1 ? sums.values : results), out_, first * width_,
+                count * width_);
     }
   }
 
@@ -181,8 +183,9 @@ class Reduction {
       const int64_t stop = std::min(start + chunk_length_, length_);
       for (int64_t row = start; row < stop; row += rows_per_block()) {
         const bool first = row == start;
-        reduce_pieces((slab * length_ + row) * width_, pieces, std::min(rows_per_block(), stop - row),
-                      first ? shifts : next_shifts, first ? sums : next_sums);
+        reduce_pieces((slab * length_ + row) * width_, pieces,
+                      std::min(rows_per_block(), stop - row), first ? shifts : next_shifts,
+                      first ? sums : next_sums);
         if (!first) merge_states(shifts, sums, next_shifts, next_sums, width_);
       }
       if (chunks_ == 1) {

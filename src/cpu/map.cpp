@@ -22,7 +22,8 @@ HWY_INLINE Vec<D> widen_float16(D d, const std::byte* address) {
   const auto bits = PromoteTo(du, load_bytes(Rebind<uint16_t, D>(), address));
   const auto magnitude = And(bits, Set(du, 0x7FFF));
   const auto moved = ShiftLeft<13>(magnitude);
-  const auto top = IfThenElse(Lt(magnitude, Set(du, 0x7C00)), Set(du, 112 << 23), Set(du, 224 << 23));
+  const auto top =
+      IfThenElse(Lt(magnitude, Set(du, 0x7C00)), Set(du, 112 << 23), Set(du, 224 << 23));
   const auto tiny = Mul(ConvertTo(d, BitCast(RebindToSigned<D>(), magnitude)), Set(d, 0x1p-24F));
   const auto value = IfThenElse(Lt(magnitude, Set(du, 0x400)), BitCast(du, tiny), Add(moved, top));
   return BitCast(d, Or(value, ShiftLeft<16>(Xor(bits, magnitude))));
@@ -62,7 +63,8 @@ HWY_INLINE void load_step(D d, DType dtype, const std::byte* at, Vec<D>& a, Vec<
 
 // Doubles reach 16 bits by way of float32, as they do in PyTorch.
 template <bool stream, class D>
-HWY_INLINE void store_narrow(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c, Vec<D> e) {
+HWY_INLINE void store_narrow(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c,
+                             Vec<D> e) {
   const size_t bytes = Lanes(d) * sizeof(float);
   if (dtype == DType::float32) {
     store_bytes<stream>(d, a, at);
@@ -82,7 +84,8 @@ HWY_INLINE void store_narrow(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b
 }
 
 template <bool stream, class D>
-HWY_INLINE void store_step(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c, Vec<D> e) {
+HWY_INLINE void store_step(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, Vec<D> c,
+                           Vec<D> e) {
   if constexpr (sizeof(TFromD<D>) == 4) {
     store_narrow<stream>(d, dtype, at, a, b, c, e);
   } else if (dtype == DType::float64) {
@@ -168,7 +171,8 @@ void convert(Source from, Sink to, int64_t count) {
   alignas(64) std::byte before[step_elements * sizeof(double)] = {};
   alignas(64) std::byte after[step_elements * sizeof(double)];
   std::memcpy(before, from.data + whole * size_of(from.dtype), rest * size_of(from.dtype));
-  map_steps(Formula::identity, precision, {before, from.dtype}, {}, {after, to.dtype}, step_elements);
+  map_steps(Formula::identity, precision, {before, from.dtype}, {}, {after, to.dtype},
+            step_elements);
   std::memcpy(to.data + whole * size_of(to.dtype), after, rest * size_of(to.dtype));
 }
 

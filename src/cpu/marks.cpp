@@ -72,11 +72,13 @@ Comparison compare_keys(const Key& key, int64_t position, int64_t count) {
   const std::byte* before = reinterpret_cast<std::byte*>(staged);
   if (position > 0 && count == 64 && is_flat(key.values)) {
     before = key.values.data + (position - 1) * sizeof(I);
-    for (size_t line = 0; line < 64 * sizeof(I); line += 64) hwy::Prefetch(before + prefetch_bytes + line);
+    for (size_t line = 0; line < 64 * sizeof(I); line += 64)
+      hwy::Prefetch(before + prefetch_bytes + line);
   } else {
     std::ranges::fill(staged, 0);
     const int64_t lead = position > 0 ? 1 : 0;
-    gather(key.values, position - lead, count + lead, reinterpret_cast<std::byte*>(staged + 1 - lead));
+    gather(key.values, position - lead, count + lead,
+           reinterpret_cast<std::byte*>(staged + 1 - lead));
   }
   const auto previous = [&](int64_t i) HWY_ATTR { return load_bytes(d, before + i * sizeof(I)); };
   const auto current = [&](int64_t i) HWY_ATTR { return previous(i + 1); };
@@ -102,7 +104,8 @@ Comparison compare_keys(const Key& key, int64_t position, int64_t count) {
 void mark_key_range(const MarkKeysTask& task, int64_t begin, int64_t end) {
   Findings found{};
   const auto note = [](uint64_t& finding, int64_t position, uint64_t word) {
-    if (word != 0) finding = std::max(finding, ~static_cast<uint64_t>(position + std::countr_zero(word)));
+    if (word != 0)
+      finding = std::max(finding, ~static_cast<uint64_t>(position + std::countr_zero(word)));
   };
   for (int64_t position = begin; position < end; position += 64) {
     const int64_t count = std::min<int64_t>(64, end - position);

@@ -61,7 +61,8 @@ const F* read_values(const View& from, int64_t position, int64_t count, F* buffe
 // A result this large would only push other data out of the last cache, and writing it through
 // the cache would first read it.
 inline bool worth_streaming(const View& out) {
-  return out.size() * size_of(out.dtype) >= int64_t{16} << 20 && is_aligned(out, size_of(out.dtype));
+  return out.size() * size_of(out.dtype) >= int64_t{16} << 20 &&
+         is_aligned(out, size_of(out.dtype));
 }
 
 // Fills positions begin..end of `out`. limit(position) is the longest run that the producer can

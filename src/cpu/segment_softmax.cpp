@@ -41,7 +41,8 @@ class Band {
 
   template <class F>
   void read(int64_t position, int64_t count, F* to) const {
-    if (whole_.data != nullptr) return read_run(whole_, position * width_, count * width_, sink_of(to));
+    if (whole_.data != nullptr)
+      return read_run(whole_, position * width_, count * width_, sink_of(to));
     const DType dtype = entries_.columns.dtype;
     Buffer<F> staged;
     std::byte* const raw = sink_of(dtype == dtype_of<F>() ? to : staged.values).data;
@@ -51,7 +52,8 @@ class Band {
 
   template <class F>
   void write(const F* from, int64_t position, int64_t count) const {
-    if (whole_.data != nullptr) return write_run(source_of(from), whole_, position * width_, count * width_);
+    if (whole_.data != nullptr)
+      return write_run(source_of(from), whole_, position * width_, count * width_);
     Buffer<double> staged;
     std::byte* const raw = sink_of(staged.values).data;
     convert(source_of(from), {raw, entries_.columns.dtype}, count * width_);
@@ -149,9 +151,11 @@ HWY_INLINE void subtract_shift(const F* from, F* to, int64_t rows, int64_t width
   // The last, partial vector of columns first, since it runs over into the next row.
   for (int64_t column = (width - 1) / n * n; column >= 0; column -= n) {
     auto maximum = LoadU(d, from + column);
-    for (int64_t i = column + width; i < rows * width; i += width) maximum = Max(maximum, LoadU(d, from + i));
+    for (int64_t i = column + width; i < rows * width; i += width)
+      maximum = Max(maximum, LoadU(d, from + i));
     const auto shift = shift_for(maximum);
-    for (int64_t i = column; i < rows * width; i += width) StoreU(Sub(LoadU(d, from + i), shift), d, to + i);
+    for (int64_t i = column; i < rows * width; i += width)
+      StoreU(Sub(LoadU(d, from + i), shift), d, to + i);
     StoreU(shift, d, shifts + column);
   }
 }
@@ -164,7 +168,8 @@ HWY_INLINE Vector<F> sum_vectors(const F* from, int64_t count, int64_t step) {
   auto total = Zero(d);
   for (int64_t first = 0; first < count; first += batch) {
     auto sum = Zero(d);
-    for (int64_t i = first; i < std::min(first + batch, count); ++i) sum = Add(sum, LoadU(d, from + i * step));
+    for (int64_t i = first; i < std::min(first + batch, count); ++i)
+      sum = Add(sum, LoadU(d, from + i * step));
     total = Add(total, sum);
   }
   return total;
@@ -187,7 +192,8 @@ HWY_INLINE void divide_by_sum(const F* from, F* to, int64_t rows, int64_t width,
   for (int64_t column = (width - 1) / n * n; column >= 0; column -= n) {
     const auto sum = sum_vectors(from + column, rows, width);
     const auto factor = softmax_factor(sum);
-    for (int64_t i = column; i < rows * width; i += width) StoreU(Mul(LoadU(d, from + i), factor), d, to + i);
+    for (int64_t i = column; i < rows * width; i += width)
+      StoreU(Mul(LoadU(d, from + i), factor), d, to + i);
     StoreU(sum, d, sums + column);
   }
 }
@@ -242,7 +248,8 @@ class BandSoftmax {
 
     const int64_t from = edges.closed_begin - edges.begin;
     if (edges.closed_end > edges.closed_begin) {
-      out_.write(a.values + from * width_, edges.closed_begin, edges.closed_end - edges.closed_begin);
+      out_.write(a.values + from * width_, edges.closed_begin,
+                 edges.closed_end - edges.closed_begin);
     }
     if (states_ == nullptr) return;
     std::fill_n(state_of(tile, 0), state_size(width_), 0.0);
@@ -257,7 +264,8 @@ class BandSoftmax {
   void merge_open(int64_t tiles) const {
     for (int64_t first = 0, last = 0; first + 1 < tiles; first = std::max(last, first + 1)) {
       double* const total = state_of(first, 1);
-      for (last = first; edges_of(last).open_after && (last == first || edges_of(last).one_piece);) {
+      for (last = first;
+           edges_of(last).open_after && (last == first || edges_of(last).one_piece);) {
         const double* const next = state_of(++last, 0);
         merge_states(total, total + padded_width(), next, next + padded_width(), width_);
       }
@@ -309,12 +317,14 @@ class BandSoftmax {
     const int64_t elements = (end - begin) * width_;
     // The state repeated, so that vectors can run across entries.
     alignas(64) F shifts[max_band + step_elements], sums[max_band + step_elements];
-    for (int64_t i = 0, column = 0; i < width_ + n; ++i, column = column + 1 == width_ ? 0 : column + 1) {
+    for (int64_t i = 0, column = 0; i < width_ + n;
+         ++i, column = column + 1 == width_ ? 0 : column + 1) {
       shifts[i] = static_cast<F>(state[column]);
       sums[i] = static_cast<F>(state[padded_width() + column]);
     }
     std::fill_n(sums + width_ + n, n, F{1});
-    for (int64_t i = 0; i < width_ + n; i += n) Store(softmax_factor(Load(d, sums + i)), d, sums + i);
+    for (int64_t i = 0; i < width_ + n; i += n)
+      Store(softmax_factor(Load(d, sums + i)), d, sums + i);
 
     Buffer<F> buffer;
     values_.read(begin, end - begin, buffer.values);
@@ -358,7 +368,8 @@ void softmax_bands(Call& call, const SegmentSoftmaxTask& task) {
                               states != nullptr ? states + band * band_states : nullptr);
         const int64_t own_tiles = ceil_div(task.count, Softmax::tile_entries(width));
         const int64_t stop = std::min({end - band * units_per_band, units_per_band, own_tiles});
-        for (int64_t tile = std::max<int64_t>(begin - band * units_per_band, 0); tile < stop; ++tile) {
+        for (int64_t tile = std::max<int64_t>(begin - band * units_per_band, 0); tile < stop;
+             ++tile) {
           step(softmax, tile, own_tiles);
         }
       }
@@ -384,7 +395,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onepass::cpu {
 
-void run(Call& call, const SegmentSoftmaxTask& task) { ONEPASS_DISPATCH(segment_softmax)(call, task); }
+void run(Call& call, const SegmentSoftmaxTask& task) {
+  ONEPASS_DISPATCH(segment_softmax)(call, task);
+}
 
 }  // namespace onepass::cpu
 #endif

@@ -33,9 +33,10 @@ using BitsOf = hwy::SignedFromSize<sizeof(T)>;
 
 template <class T>
 constexpr BitsOf<T> minus_infinity() {
-  constexpr int fraction_bits = std::is_same_v<T, Float16>    ? 10
-                                : std::is_same_v<T, BFloat16> ? 7
-                                                              : std::numeric_limits<Wide<T>>::digits - 1;
+  constexpr int fraction_bits = std::is_same_v<T, Float16> ? 10
+                                : std::is_same_v<T, BFloat16>
+                                    ? 7
+                                    : std::numeric_limits<Wide<T>>::digits - 1;
   return static_cast<BitsOf<T>>(-(int64_t{1} << fraction_bits));
 }
 
@@ -63,7 +64,8 @@ void pack_range(const PackTask& task, int64_t begin, int64_t end) {
     }
     uint8_t* bits = task.bits + position / 8;
     for (int64_t i = 0; i < count / 64; ++i, values += word_bytes, bits += 8) {
-      for (int64_t line = 0; line < word_bytes; line += 64) hwy::Prefetch(values + prefetch_bytes + line);
+      for (int64_t line = 0; line < word_bytes; line += 64)
+        hwy::Prefetch(values + prefetch_bytes + line);
       const uint64_t word = little_endian(reverse_each_byte(sign_word<T>(values)));
       std::memcpy(bits, &word, 8);
     }

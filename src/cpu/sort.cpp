@@ -38,7 +38,8 @@ void sort_pairs(Call& call, const SortTask& task) {
     const auto for_each_part = [&](const auto& body) {
       parallel_for(call, parts, 1, [&](int64_t begin, int64_t end) {
         for (int64_t part = begin; part < end; ++part) {
-          body(places + part * digits, part * part_length, std::min((part + 1) * part_length, count));
+          body(places + part * digits, part * part_length,
+               std::min((part + 1) * part_length, count));
         }
       });
     };
@@ -87,7 +88,8 @@ void run(Call& call, const SortTask& task) {
 void run(Call& call, const TakeKeysTask& task) {
   parallel_for(call, task.keys.size(), elements_per_task, [&](int64_t begin, int64_t end) {
     with_index_type(task.keys.dtype, [&]<class I>(I) {
-      with_index_type(task.source.dtype, [&]<class Given>(Given) { take_keys<I, Given>(task, begin, end); });
+      with_index_type(task.source.dtype,
+                      [&]<class Given>(Given) { take_keys<I, Given>(task, begin, end); });
     });
   });
 }

@@ -23,7 +23,7 @@ Function choose(Function baseline, std::type_identity_t<Function> avx2,
   return functions[static_cast<int>(active_target())];
 }
 
-#define ONEPASS_DISPATCH(function)                                                     \
+#define ONEPASS_DISPATCH(function)                                                             \
   choose(&HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function), \
          HWY_CHOOSE_SVE(function))
 

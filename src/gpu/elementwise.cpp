@@ -29,7 +29,8 @@ struct MapKernel : KernelOf<F> {
       for (int p = 0; p < packs_per_thread; ++p) {
         ONEPASS_UNROLL
         for (int i = 0; i < pack_size<F>; ++i) {
-          values[0][p][i] = evaluate<decltype(tag)::value>(values[0][p][i], values[arity - 1][p][i]);
+          values[0][p][i] =
+              evaluate<decltype(tag)::value>(values[0][p][i], values[arity - 1][p][i]);
         }
       }
     });
@@ -66,7 +67,8 @@ void run(Call& call, const MapTask& task) {
                     [&](auto number, auto strided) {
                       using F = decltype(number);
                       constexpr bool is_strided = decltype(strided)::value;
-                      if (arity_of(task.formula) == 1) return launch_map<F, 1, is_strided>(call, task);
+                      if (arity_of(task.formula) == 1)
+                        return launch_map<F, 1, is_strided>(call, task);
                       launch_map<F, 2, is_strided>(call, task);
                     });
 }

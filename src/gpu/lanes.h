@@ -65,7 +65,8 @@ struct KernelOf {
 
 template <class Kernel>
 void launch(const Call& call, int64_t blocks, const Kernel& kernel) {
-  if (blocks > largest<int32_t>) fail(ErrorCode::value, call.name, "the input is too large for one launch");
+  if (blocks > largest<int32_t>)
+    fail(ErrorCode::value, call.name, "the input is too large for one launch");
   if (!call.dry) launch_blocks(queue_of(call), blocks, kernel);
 }
 

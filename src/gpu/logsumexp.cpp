@@ -17,7 +17,8 @@ struct StridedElements {
   Indexer reduced;
 
   template <int batch>
-  ONEPASS_DEVICE void read(int64_t result, int64_t first, int step, int64_t end, State<F> (&items)[batch]) const {
+  ONEPASS_DEVICE void read(int64_t result, int64_t first, int step, int64_t end,
+                           State<F> (&items)[batch]) const {
     const std::byte* const row = data + kept.offset(result);
     int64_t offsets[batch];
     ONEPASS_UNROLL

@@ -10,7 +10,8 @@ constexpr int tile = items_per_thread * block_threads;
 
 // Most warps find nothing above what is known already, and stop at the vote.
 template <class Block>
-ONEPASS_DEVICE void raise_finding(const Block& block, uint64_t* finding, uint64_t known, uint64_t value) {
+ONEPASS_DEVICE void raise_finding(const Block& block, uint64_t* finding, uint64_t known,
+                                  uint64_t value) {
   if (block.ballot(value > known) == 0) return;
   value = reduce_lanes(block, value, Block::width, static_cast<uint64_t*>(nullptr),
                        [](uint64_t a, uint64_t b) { return a < b ? b : a; });
@@ -27,7 +28,8 @@ struct IndexArray {
   ONEPASS_DEVICE void read(int64_t (&values)[count], const Position& position) const {
     const auto read_as = [&](auto index) {
       ONEPASS_UNROLL
-      for (int i = 0; i < count; ++i) values[i] = load<decltype(index)>(data + position(i) * stride);
+      for (int i = 0; i < count; ++i)
+        values[i] = load<decltype(index)>(data + position(i) * stride);
     };
     dtype == DType::int64 ? read_as(int64_t{}) : read_as(int32_t{});
   }
@@ -110,7 +112,9 @@ struct KeysKernel : KernelOf<> {
     for (int k = 0; k < key_count; ++k) {
       const DeviceKey& key = keys[k];
       int64_t values[2 * items_per_thread];
-      key.values.read(values, [&](int i) { return position(i / 2) - (i % 2 == 1 && position(i / 2) > 0 ? 1 : 0); });
+      key.values.read(values, [&](int i) {
+        return position(i / 2) - (i % 2 == 1 && position(i / 2) > 0 ? 1 : 0);
+      });
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) {
         const int64_t value = values[2 * i];
@@ -134,13 +138,15 @@ struct KeysKernel : KernelOf<> {
       const bool exempt = at == 0 || (marked[i] >> lane % 8 & 1) != 0;
       if (present && (invalid >> i & 1) != 0) bad = ~static_cast<uint64_t>(at);
       if (present && !exempt && (falls >> i & 1) != 0) unsorted = ~static_cast<uint64_t>(at);
-      const auto votes = static_cast<uint8_t>(block.ballot(present && (starts >> i & 1) != 0) >> lane);
+      const auto votes =
+          static_cast<uint8_t>(block.ballot(present && (starts >> i & 1) != 0) >> lane);
       if (lane % 8 == 0 && votes != 0) heads[at / 8] = static_cast<uint8_t>(marked[i] | votes);
     }
     if (findings == nullptr) return;
     raise_finding(block, &findings->bad_key, known.bad_key, bad);
     raise_finding(block, &findings->unsorted, known.unsorted, unsorted);
-    raise_finding(block, &findings->key_bits, known.key_bits, static_cast<uint64_t>(highest_bit(all_bits | 1) + 1));
+    raise_finding(block, &findings->key_bits, known.key_bits,
+                  static_cast<uint64_t>(highest_bit(all_bits | 1) + 1));
   }
 };
 
@@ -175,14 +181,24 @@ struct TakeKeysKernel : KernelOf<> {
 void run(Call& call, const MarkPointersTask& task) {
   const int64_t count = task.ptr.size();
   launch(call, ceil_div(count, tile),
-         PointersKernel{{}, index_array(task.ptr), count, task.entries,
-                        reinterpret_cast<uint32_t*>(task.heads), task.findings});
+         PointersKernel{{},
+                        index_array(task.ptr),
+                        count,
+                        task.entries,
+                        reinterpret_cast<uint32_t*>(task.heads),
+                        task.findings});
 }
 
 void run(Call& call, const MarkKeysTask& task) {
-  KeysKernel kernel{{}, task.keys[0].values.size(), 0, task.distinct,
-                    reinterpret_cast<uint8_t*>(task.heads), task.findings, {}};
-  for (const Key& key : task.keys) kernel.keys[kernel.key_count++] = {index_array(key.values), key.limit, key.groups};
+  KeysKernel kernel{{},
+                    task.keys[0].values.size(),
+                    0,
+                    task.distinct,
+                    reinterpret_cast<uint8_t*>(task.heads),
+                    task.findings,
+                    {}};
+  for (const Key& key : task.keys)
+    kernel.keys[kernel.key_count++] = {index_array(key.values), key.limit, key.groups};
   launch(call, ceil_div(kernel.count, tile), kernel);
 }
 
@@ -190,8 +206,12 @@ void run(Call& call, const TakeKeysTask& task) {
   with_index_type(task.keys.dtype, [&](auto index) {
     using I = decltype(index);
     launch(call, ceil_div(task.keys.size(), tile),
-           TakeKeysKernel<I>{{}, index_array(task.source), task.keys.size(), task.start,
-                             reinterpret_cast<I*>(task.order.data), reinterpret_cast<I*>(task.keys.data)});
+           TakeKeysKernel<I>{{},
+                             index_array(task.source),
+                             task.keys.size(),
+                             task.start,
+                             reinterpret_cast<I*>(task.order.data),
+                             reinterpret_cast<I*>(task.keys.data)});
   });
 }
 

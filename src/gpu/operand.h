@@ -40,17 +40,23 @@ class ArrayOperand {
 
   ArrayOperand() = default;
   explicit ArrayOperand(const View& view, F number = 0)
-      : data_(view.data), number_(number), dtype_(view.dtype), constant_(is_constant(view)), packed_(is_packed(view)) {
+      : data_(view.data),
+        number_(number),
+        dtype_(view.dtype),
+        constant_(is_constant(view)),
+        packed_(is_packed(view)) {
     if constexpr (strided) {
       if (view.data != nullptr) layout_ = Indexer(view);
     }
   }
 
   static bool is_constant(const View& view) {
-    return view.data == nullptr || (view.rank() == 1 && (view.size() == 1 || view.byte_strides[0] == 0));
+    return view.data == nullptr ||
+           (view.rank() == 1 && (view.size() == 1 || view.byte_strides[0] == 0));
   }
   static bool is_packed(const View& view) {
-    return view.data != nullptr && is_flat(view) && is_aligned(view.data, pack * size_of(view.dtype));
+    return view.data != nullptr && is_flat(view) &&
+           is_aligned(view.data, pack * size_of(view.dtype));
   }
   static bool needs_strides(const View& view) { return !is_constant(view) && !is_packed(view); }
 
@@ -109,7 +115,8 @@ class ArrayOperand {
         }
         ONEPASS_UNROLL
         for (int i = 0; i < pack; ++i) {
-          if (share.position(p) + i < share.count) store(data_ + offsets[i], narrow<T>(values[p][i]));
+          if (share.position(p) + i < share.count)
+            store(data_ + offsets[i], narrow<T>(values[p][i]));
         }
       }
     });
@@ -117,7 +124,8 @@ class ArrayOperand {
 
  private:
   // Positions past the end get the last element's offset. Returns whether the pack is one run.
-  ONEPASS_DEVICE bool locate(const Share<F>& share, int p, int size, int64_t (&offsets)[pack]) const {
+  ONEPASS_DEVICE bool locate(const Share<F>& share, int p, int size,
+                             int64_t (&offsets)[pack]) const {
     const auto position = [&](int i) { return least(share.position(p) + i, share.count - 1); };
     if constexpr (strided) {
       int64_t column;
@@ -141,7 +149,8 @@ class ArrayOperand {
     if (packed_ && share.whole) {
       ONEPASS_UNROLL
       for (int p = 0; p < packs_per_thread; ++p) {
-        const auto words = load<Words<pack * sizeof(Bits)>>(data_ + share.position(p) * sizeof(Bits));
+        const auto words =
+            load<Words<pack * sizeof(Bits)>>(data_ + share.position(p) * sizeof(Bits));
         ONEPASS_UNROLL
         for (int i = 0; i < static_cast<int>(sizeof(words) / 4); ++i) loaded[p].at[i] = words.at[i];
       }
@@ -156,7 +165,8 @@ class ArrayOperand {
       for (int i = 0; i < pack; ++i) {
         const Bits bits = load<Bits>(data_ + offsets[i]);
         loaded[p].at[i * sizeof(F) / 4] = static_cast<uint32_t>(bits);
-        if constexpr (sizeof(Bits) == 8) loaded[p].at[2 * i + 1] = static_cast<uint32_t>(bits >> 32);
+        if constexpr (sizeof(Bits) == 8)
+          loaded[p].at[2 * i + 1] = static_cast<uint32_t>(bits >> 32);
       }
     }
   }
@@ -171,7 +181,8 @@ class ArrayOperand {
 
 // Calls body(F{}, strided), with `strided` a constant that is true only if a view needs it.
 template <class Body>
-void with_operand_kind(DType precision, std::initializer_list<const View*> views, const Body& body) {
+void with_operand_kind(DType precision, std::initializer_list<const View*> views,
+                       const Body& body) {
   with_wide_type(precision, [&](auto number) {
     const bool strided = std::any_of(views.begin(), views.end(), [](const View* view) {
       return ArrayOperand<decltype(number), false>::needs_strides(*view);

@@ -24,7 +24,9 @@ struct Tiling {
   int64_t width;
   Divisor bands;
 
-  [[nodiscard]] constexpr int length() const { return items_per_thread * block_threads >> column_bits; }
+  [[nodiscard]] constexpr int length() const {
+    return items_per_thread * block_threads >> column_bits;
+  }
 };
 
 // An array of entries in the order of the groups.
@@ -84,7 +86,8 @@ struct EntryLevel {
   template <class Wanted>
   ONEPASS_DEVICE void write(int64_t first, int step, int64_t column, const Wanted& wanted,
                             F (&items)[items_per_thread]) const {
-    if (unread != nullptr && (unread->bad_pointer | unread->bad_key | (needs_order ? unread->unsorted : 0)) != 0) {
+    if (unread != nullptr &&
+        (unread->bad_pointer | unread->bad_key | (needs_order ? unread->unsorted : 0)) != 0) {
       ONEPASS_UNROLL
       for (F& item : items) item = not_a_number<F>;
     }
@@ -152,13 +155,17 @@ struct TileKernel : KernelOf<F> {
     } else {
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) {
-        if (i % 2 == 1 && own + i < length && level.closed[(start + own + i) / 2].end >= 0) heads |= 1U << i;
-        const State<F> state = own + i < present ? level.states[(start + own + i) * tiling.width + column] : empty_state<F>();
+        if (i % 2 == 1 && own + i < length && level.closed[(start + own + i) / 2].end >= 0)
+          heads |= 1U << i;
+        const State<F> state = own + i < present
+                                   ? level.states[(start + own + i) * tiling.width + column]
+                                   : empty_state<F>();
         items[i] = state.shift;
         weights[i] = state.sum;
       }
     }
-    if (block.thread() == 0) shared.closed = {above.states != nullptr ? length : 0, above.states != nullptr ? -1 : length};
+    if (block.thread() == 0)
+      shared.closed = {above.states != nullptr ? length : 0, above.states != nullptr ? -1 : length};
     const Segmented<Block, F> groups(block, shared.segmented, heads, bits);
     if (above.states != nullptr && heads != 0 && lane == 0) {
       if (!groups.head_before) shared.closed.begin = own + lowest_bit(heads);
@@ -184,18 +191,22 @@ struct TileKernel : KernelOf<F> {
       State<F>* const states = above.states + 2 * tile * tiling.width + column;
       constexpr int last = items_per_thread - 1;
       if (row == 0) states[0] = closed.begin > 0 ? State<F>{shifts[0], sums[0]} : empty_state<F>();
-      if (row == rows - 1) states[tiling.width] = closed.end >= 0 ? State<F>{shifts[last], sums[last]} : empty_state<F>();
+      if (row == rows - 1)
+        states[tiling.width] =
+            closed.end >= 0 ? State<F>{shifts[last], sums[last]} : empty_state<F>();
       if (row == 0 && column == 0) above.closed[tile] = closed;
     }
     const int end = least(closed.end, present);
     if constexpr (has_entries) {
       ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) gathered[i << bits] = items[i] * softmax_factor(sums[i]);
+      for (int i = 0; i < items_per_thread; ++i)
+        gathered[i << bits] = items[i] * softmax_factor(sums[i]);
       block.barrier();
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) items[i] = spread[i * spread_step];
-      level.write(start + row, rows, column,
-                  [&](int i) { return row + i * rows >= closed.begin && row + i * rows < end; }, items);
+      level.write(
+          start + row, rows, column,
+          [&](int i) { return row + i * rows >= closed.begin && row + i * rows < end; }, items);
     } else {
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) {
@@ -221,7 +232,8 @@ struct OpenItemsKernel : KernelOf<F> {
     const int bits = tiling.column_bits;
     const int lane = block.thread() % finishing_team;
     int64_t band;
-    const int64_t tile = tiling.bands.divide(block.index() * teams + block.thread() / finishing_team, band);
+    const int64_t tile =
+        tiling.bands.divide(block.index() * teams + block.thread() / finishing_team, band);
     const int64_t start = tile * tiling.length();
     const int64_t column = (band << bits) + (lane & ((1 << bits) - 1));
     if (start >= count || column >= tiling.width) return;
@@ -234,14 +246,16 @@ struct OpenItemsKernel : KernelOf<F> {
     for (int side = 0; side < (closed.end >= 0 ? 2 : 1); ++side) {
       const State<F> state = side == 0 ? before : after;
       const int end = side == 0 ? closed.begin : length;
-      for (int first = (side == 0 ? 0 : closed.end) + (lane >> bits); first < end; first += items_per_thread * step) {
+      for (int first = (side == 0 ? 0 : closed.end) + (lane >> bits); first < end;
+           first += items_per_thread * step) {
         finish(start + first, step, column, [&](int i) { return first + i * step < end; }, state);
       }
     }
   }
 
   template <class Wanted>
-  ONEPASS_DEVICE void finish(int64_t first, int step, int64_t column, const Wanted& wanted, State<F> state) const {
+  ONEPASS_DEVICE void finish(int64_t first, int step, int64_t column, const Wanted& wanted,
+                             State<F> state) const {
     if constexpr (std::is_same_v<Level, EntryLevel<F>>) {
       F items[items_per_thread];
       level.read(first, step, column, wanted, items);
@@ -260,12 +274,15 @@ struct OpenItemsKernel : KernelOf<F> {
 
 // All levels' scratch is taken at once, before the first level writes.
 template <class F, class Level>
-void solve(Call& call, const Tiling& tiling, int64_t count, const Level& level, StateLevel<F> room) {
+void solve(Call& call, const Tiling& tiling, int64_t count, const Level& level,
+           StateLevel<F> room) {
   const int64_t tiles = ceil_div(count, tiling.length());
   const int64_t units = tiles * tiling.bands.value;
-  launch(call, units, TileKernel<F, Level>{{}, tiling, count, level, tiles > 1 ? room : StateLevel<F>{}});
+  launch(call, units,
+         TileKernel<F, Level>{{}, tiling, count, level, tiles > 1 ? room : StateLevel<F>{}});
   if (tiles == 1) return;
-  solve(call, tiling, 2 * tiles, room, StateLevel<F>{room.states + 2 * tiles * tiling.width, room.closed + tiles});
+  solve(call, tiling, 2 * tiles, room,
+        StateLevel<F>{room.states + 2 * tiles * tiling.width, room.closed + tiles});
   using Open = OpenItemsKernel<F, Level>;
   launch(call, ceil_div(units, Open::teams), Open{{}, tiling, count, level, room});
 }
@@ -291,9 +308,13 @@ void run(Call& call, const SegmentSoftmaxTask& task) {
       auto* const states = call.take<State<F>>(all_tiles * (2 * width + 1));
       room = {states, reinterpret_cast<Closed*>(states + all_tiles * 2 * width)};
     }
-    const EntryLevel<F> entries{entry_array(task.values), entry_array(task.out), task.grouping.order.data,
-                                task.grouping.order.dtype, reinterpret_cast<const uint8_t*>(task.grouping.heads),
-                                task.unread, task.needs_order};
+    const EntryLevel<F> entries{entry_array(task.values),
+                                entry_array(task.out),
+                                task.grouping.order.data,
+                                task.grouping.order.dtype,
+                                reinterpret_cast<const uint8_t*>(task.grouping.heads),
+                                task.unread,
+                                task.needs_order};
     solve(call, tiling, task.count, entries, room);
   });
 }

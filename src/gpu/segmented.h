@@ -23,7 +23,8 @@ class Segmented {
 
  public:
   // `heads` has a bit for each of the thread's items. This passes a barrier.
-  ONEPASS_DEVICE Segmented(const Block& block, SegmentedShared<F>& shared, uint32_t heads, int column_bits)
+  ONEPASS_DEVICE Segmented(const Block& block, SegmentedShared<F>& shared, uint32_t heads,
+                           int column_bits)
       : block_(block), shared_(shared), heads_(heads), columns_(1 << column_bits) {
     const int thread = block.thread();
     const int lane = thread % width;
@@ -51,11 +52,13 @@ class Segmented {
 
   // Gives every item the combination of its group's items in the tile, all with the same bits.
   template <class Combine>
-  ONEPASS_DEVICE void reduce(F (&items)[items_per_thread], F nothing, const Combine& combine) const {
+  ONEPASS_DEVICE void reduce(F (&items)[items_per_thread], F nothing,
+                             const Combine& combine) const {
     const int thread = block_.thread();
     F running = nothing;
     ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) running = combine(is_head(i) ? nothing : running, items[i]);
+    for (int i = 0; i < items_per_thread; ++i)
+      running = combine(is_head(i) ? nothing : running, items[i]);
     ONEPASS_UNROLL
     for (int distance = 1; distance < width; distance *= 2) {
       if (distance < columns_) continue;
@@ -84,7 +87,8 @@ class Segmented {
       if (is_head(i)) running = i > 0 ? items[i > 0 ? i - 1 : 0] : carried;
     }
     shared_.totals[thread] = running;
-    if (thread >= block_threads - columns_) shared_.totals[thread + columns_] = items[items_per_thread - 1];
+    if (thread >= block_threads - columns_)
+      shared_.totals[thread + columns_] = items[items_per_thread - 1];
     block_.barrier();
 
     items[items_per_thread - 1] = shared_.totals[next_];

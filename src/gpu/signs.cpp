@@ -35,7 +35,8 @@ struct PackKernel : KernelOf<F> {
     }
     negative >>= lane * pack;
     ONEPASS_UNROLL
-    for (int distance = 1; distance < lanes; distance *= 2) negative |= block.shuffle_xor(negative, distance);
+    for (int distance = 1; distance < lanes; distance *= 2)
+      negative |= block.shuffle_xor(negative, distance);
 
     ONEPASS_UNROLL
     for (int first = 0; first < packs_per_thread; first += lanes) {
@@ -66,7 +67,8 @@ struct UnpackKernel : KernelOf<F> {
     for (int p = 0; p < packs_per_thread; ++p) {
       const uint32_t byte = bits[static_cast<uint64_t>(least(share.position(p), count - 1)) / 8];
       ONEPASS_UNROLL
-      for (int i = 0; i < pack_size<F>; ++i) values[p][i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
+      for (int i = 0; i < pack_size<F>; ++i)
+        values[p][i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
     }
     out.write(share, values);
   }
@@ -92,7 +94,8 @@ void run(Call& call, const PackTask& task) {
   with_operand_kind(task.x.dtype, {&task.x}, [&](auto number, auto strided) {
     using F = decltype(number);
     constexpr bool is_strided = decltype(strided)::value;
-    const PackKernel<F, is_strided> kernel{{}, task.x.size(), task.bits, ArrayOperand<F, is_strided>(task.x)};
+    const PackKernel<F, is_strided> kernel{
+        {}, task.x.size(), task.bits, ArrayOperand<F, is_strided>(task.x)};
     launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
   });
 }
@@ -101,15 +104,19 @@ void run(Call& call, const UnpackTask& task) {
   with_operand_kind(task.out.dtype, {&task.out}, [&](auto number, auto strided) {
     using F = decltype(number);
     constexpr bool is_strided = decltype(strided)::value;
-    const UnpackKernel<F, is_strided> kernel{
-        {}, task.out.size(), task.bits, static_cast<F>(task.scale), ArrayOperand<F, is_strided>(task.out)};
+    const UnpackKernel<F, is_strided> kernel{{},
+                                             task.out.size(),
+                                             task.bits,
+                                             static_cast<F>(task.scale),
+                                             ArrayOperand<F, is_strided>(task.out)};
     launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
   });
 }
 
 void run(Call& call, const CopyBytesTask& task) {
   launch(call, ceil_div(task.count, block_threads),
-         CopyBytesKernel{{}, task.count, task.from.data, task.to.data, Indexer(task.from), Indexer(task.to)});
+         CopyBytesKernel{
+             {}, task.count, task.from.data, task.to.data, Indexer(task.from), Indexer(task.to)});
 }
 
 }  // namespace onepass::gpu

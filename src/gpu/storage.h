@@ -67,7 +67,9 @@ ONEPASS_DEVICE Words<count * sizeof(T)> to_words(const F (&values)[count]) {
   ONEPASS_UNROLL
   for (int i = 0; i < count; ++i) {
     if constexpr (sizeof(T) == 2) {
-      if (i % 2 == 1) words.at[i / 2] = narrow_pair<T>(static_cast<float>(values[i - 1]), static_cast<float>(values[i]));
+      if (i % 2 == 1)
+        words.at[i / 2] =
+            narrow_pair<T>(static_cast<float>(values[i - 1]), static_cast<float>(values[i]));
     } else if constexpr (sizeof(T) == 4) {
       words.at[i] = bit_cast<uint32_t>(static_cast<float>(values[i]));
     } else {
@@ -146,7 +148,8 @@ struct PackReader {
       }
       ONEPASS_UNROLL
       for (int i = 0; i < 4; ++i) {
-        pack.at[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], (loaded.skipped & 2) * 8) : words[i];
+        pack.at[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], (loaded.skipped & 2) * 8)
+                                    : words[i];
       }
       return pack;
     }
@@ -159,7 +162,8 @@ struct PackReader {
     for (int byte = 0; byte < 16; byte += 2) {
       const uint32_t next = address + byte < extent.end ? load<uint16_t>(address + byte) : 0;
       ONEPASS_UNROLL
-      for (int i = 0; i < 4; ++i) pack.at[i] = funnel_right(pack.at[i], i < 3 ? pack.at[(i + 1) % 4] : next, 16);
+      for (int i = 0; i < 4; ++i)
+        pack.at[i] = funnel_right(pack.at[i], i < 3 ? pack.at[(i + 1) % 4] : next, 16);
     }
     return pack;
   }

@@ -61,13 +61,15 @@ onepass_status guard(const char* function, const onepass_context* given, const B
   }
 }
 
-onepass_status unary(const char* name, decltype(&cast) function, const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status unary(const char* name, decltype(&cast) function, const DLTensor* x,
+                     const DLTensor* out, const onepass_context* context) {
   return guard(name, context, [&](const CArguments& c) {
     function(c.view(x, "x"), c.view(out, "out"), c.context);
   });
 }
 
-onepass_status binary(const char* name, decltype(&add) function, const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status binary(const char* name, decltype(&add) function, const DLTensor* a,
+                      const DLTensor* b, const DLTensor* out, const onepass_context* context) {
   return guard(name, context, [&](const CArguments& c) {
     function(c.view(a, "a"), c.view(b, "b"), c.view(out, "out"), c.context);
   });
@@ -83,7 +85,8 @@ onepass_status onepass_set_num_threads(int threads) {
   return guard("set_num_threads", nullptr, [&](const CArguments&) { set_num_threads(threads); });
 }
 
-onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes,
+                                 const DLTensor* out, const onepass_context* context) {
   return guard("logsumexp", context, [&](const CArguments& c) {
     const View input = c.view(x, "x");
     const Dims reduced = axes != nullptr ? c.dims(axes, num_axes, "axes") : all_axes(input.rank());
@@ -91,7 +94,9 @@ onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num
   });
 }
 
-onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr, const DLTensor* index, int64_t num_segments, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr,
+                                       const DLTensor* index, int64_t num_segments,
+                                       const DLTensor* out, const onepass_context* context) {
   return guard("segment_softmax", context, [&](const CArguments& c) {
     if ((ptr == nullptr) == (index == nullptr)) {
       fail(ErrorCode::type, c.function, "give exactly one of ptr and index");
@@ -105,48 +110,61 @@ onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* p
   });
 }
 
-onepass_status onepass_sparse_softmax_coo(const DLTensor* values, const DLTensor* coordinates, const int64_t* shape, int64_t axis, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_sparse_softmax_coo(const DLTensor* values, const DLTensor* coordinates,
+                                          const int64_t* shape, int64_t axis, const DLTensor* out,
+                                          const onepass_context* context) {
   return guard("sparse_softmax", context, [&](const CArguments& c) {
     const View all = c.view(coordinates, "coordinates");
     if (all.rank() != 2) {
-      fail(ErrorCode::value, c.function, "coordinates must have shape (axes, entries), got ", all.shape);
+      fail(ErrorCode::value, c.function, "coordinates must have shape (axes, entries), got ",
+           all.shape);
     }
     const Dims extents = c.dims(shape, all.shape[0], "shape");
     std::vector<View> rows(extents.size(), drop_axes(all, 1));
-    for (int i = 0; i < extents.size() && all.data != nullptr; ++i) rows[i].data += i * all.byte_strides[0];
-    sparse_softmax(c.view(values, "values"), Coo{extents, rows}, axis, c.view(out, "out"), c.context);
+    for (int i = 0; i < extents.size() && all.data != nullptr; ++i)
+      rows[i].data += i * all.byte_strides[0];
+    sparse_softmax(c.view(values, "values"), Coo{extents, rows}, axis, c.view(out, "out"),
+                   c.context);
   });
 }
 
-onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr, const DLTensor* columns, const int64_t shape[2], int64_t axis, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr,
+                                          const DLTensor* columns, const int64_t shape[2],
+                                          int64_t axis, const DLTensor* out,
+                                          const onepass_context* context) {
   return guard("sparse_softmax", context, [&](const CArguments& c) {
     const Csr pattern{c.dims(shape, 2, "shape"), c.view(ptr, "ptr"), c.view(columns, "columns")};
     sparse_softmax(c.view(values, "values"), pattern, axis, c.view(out, "out"), c.context);
   });
 }
 
-onepass_status onepass_unpack_signs(const DLTensor* bits, double scale, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_unpack_signs(const DLTensor* bits, double scale, const DLTensor* out,
+                                    const onepass_context* context) {
   return guard("unpack_signs", context, [&](const CArguments& c) {
     unpack_signs(c.view(bits, "bits"), scale, c.view(out, "out"), c.context);
   });
 }
 
-onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out,
+                            const onepass_context* context) {
   return guard("relu", context, [&](const CArguments& c) {
     const auto limit = clip != nullptr ? std::optional(*clip) : std::nullopt;
     relu(c.view(x, "x"), limit, c.view(out, "out"), c.context);
   });
 }
 
-onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out,
+                                  const onepass_context* context) {
   return unary("pack_signs", onepass::pack_signs, x, out, context);
 }
 
-onepass_status onepass_cast(const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_cast(const DLTensor* x, const DLTensor* out,
+                            const onepass_context* context) {
   return unary("cast", onepass::cast, x, out, context);
 }
 
-onepass_status onepass_copy(const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_copy(const DLTensor* x, const DLTensor* out,
+                            const onepass_context* context) {
   return unary("copy", onepass::copy, x, out, context);
 }
 
@@ -158,34 +176,42 @@ onepass_status onepass_log(const DLTensor* x, const DLTensor* out, const onepass
   return unary("log", onepass::log, x, out, context);
 }
 
-onepass_status onepass_tanh(const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_tanh(const DLTensor* x, const DLTensor* out,
+                            const onepass_context* context) {
   return unary("tanh", onepass::tanh, x, out, context);
 }
 
-onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* out,
+                               const onepass_context* context) {
   return unary("sigmoid", onepass::sigmoid, x, out, context);
 }
 
-onepass_status onepass_add(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_add(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                           const onepass_context* context) {
   return binary("add", onepass::add, a, b, out, context);
 }
 
-onepass_status onepass_subtract(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_subtract(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                                const onepass_context* context) {
   return binary("subtract", onepass::subtract, a, b, out, context);
 }
 
-onepass_status onepass_multiply(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_multiply(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                                const onepass_context* context) {
   return binary("multiply", onepass::multiply, a, b, out, context);
 }
 
-onepass_status onepass_divide(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_divide(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                              const onepass_context* context) {
   return binary("divide", onepass::divide, a, b, out, context);
 }
 
-onepass_status onepass_minimum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_minimum(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                               const onepass_context* context) {
   return binary("minimum", onepass::minimum, a, b, out, context);
 }
 
-onepass_status onepass_maximum(const DLTensor* a, const DLTensor* b, const DLTensor* out, const onepass_context* context) {
+onepass_status onepass_maximum(const DLTensor* a, const DLTensor* b, const DLTensor* out,
+                               const onepass_context* context) {
   return binary("maximum", onepass::maximum, a, b, out, context);
 }

@@ -10,7 +10,9 @@ namespace {
 
 void run_map(Operation& operation, MapTask& task) {
   if (task.out.size() == 0) return;
-  const auto run = [](void* user, const MapTask& part) { static_cast<Operation*>(user)->run(part); };
+  const auto run = [](void* user, const MapTask& part) {
+    static_cast<Operation*>(user)->run(part);
+  };
   plan_map(task, run, &operation);
 }
 

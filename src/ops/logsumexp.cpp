@@ -14,7 +14,8 @@ uint32_t axis_bits(const Dims& shape, const Dims& axes) {
     // As in NumPy and PyTorch, a single number has an axis 0 and an axis -1 to reduce.
     if (shape.empty() && axes.size() == 1 && (axis == 0 || axis == -1)) break;
     const uint32_t bit = 1U << normalize_axis(function, axis, shape);
-    if ((bits & bit) != 0) fail(ErrorCode::value, function, "axis ", axis, " is repeated in ", axes);
+    if ((bits & bit) != 0)
+      fail(ErrorCode::value, function, "axis ", axis, " is repeated in ", axes);
     bits |= bit;
   }
   return bits;

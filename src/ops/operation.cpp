@@ -38,8 +38,9 @@ const char* build_option(DeviceType type) {
 void check_built(const char* function, const char* argument, Device device) {
   if (device.type == DeviceType::cpu || device.type == gpu::device_type) return;
   const char* option = build_option(device.type);
-  fail(ErrorCode::value, function, argument, " is on ", device, ", which this build does not support. Build with -D",
-       option, "=ON; with pip, add -Ccmake.define.", option, "=ON");
+  fail(ErrorCode::value, function, argument, " is on ", device,
+       ", which this build does not support. Build with -D", option,
+       "=ON; with pip, add -Ccmake.define.", option, "=ON");
 }
 
 void Arguments::array(const char* name, const View& view, bool dtype_fits, const char* wanted) {
@@ -52,7 +53,8 @@ void Arguments::array(const char* name, const View& view, bool dtype_fits, const
     first_ = name;
     device = view.device;
   }
-  if (view.device != device) reject(name, " is on ", view.device, ", but ", first_, " is on ", device);
+  if (view.device != device)
+    reject(name, " is on ", view.device, ", but ", first_, " is on ", device);
   check_built(function, name, device);
   if (device.type != DeviceType::cpu && !is_aligned(view, size_of(view.dtype))) {
     reject(name, " is not aligned to its dtype, ", view.dtype, ", as a GPU needs");

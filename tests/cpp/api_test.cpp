@@ -16,8 +16,13 @@ struct Tensor {
 
   explicit Tensor(const View& view)
       : shape(view.shape),
-        tensor{view.data, {static_cast<DLDeviceType>(view.device.type), view.device.index}, view.rank(),
-               to_dlpack(view.dtype), &shape[0], nullptr, 0} {}
+        tensor{view.data,
+               {static_cast<DLDeviceType>(view.device.type), view.device.index},
+               view.rank(),
+               to_dlpack(view.dtype),
+               &shape[0],
+               nullptr,
+               0} {}
   Tensor(const Tensor&) = delete;
   operator const DLTensor*() const { return &tensor; }  // NOLINT(google-explicit-constructor)
 };
@@ -27,20 +32,31 @@ TEST_CASE("errors name the function, the argument and what it got") {
     const Array x(DType::float32, {2, 3}, Values(6));
     const Array out(DType::float32, {2});
     const Array integers(DType::int32, {2});
-    expect_error(ErrorCode::value, "logsumexp: axis 2 is out of range for shape (2, 3)", [&] { logsumexp(x, {2}, out); });
-    expect_error(ErrorCode::value, "logsumexp: axis -1 is repeated", [&] { logsumexp(x, {1, -1}, out); });
-    expect_error(ErrorCode::value, "logsumexp: out must have shape (3,), got (2,)", [&] { logsumexp(x, {0}, out); });
-    expect_error(ErrorCode::type, "exp: x must be float16, bfloat16, float32 or float64, got int32", [&] { exp(integers, out); });
-    expect_error(ErrorCode::value, "add: b has shape (2, 3), which does not broadcast", [&] { add(1.0, x.view, out); });
-    expect_error(ErrorCode::value, "relu: clip must be positive, got 0", [&] { relu(out, 0, out); });
-    expect_error(ErrorCode::value, "relu: clip must be positive, got nan", [&] { relu(out, nan, out); });
-    expect_error(ErrorCode::type, "pack_signs: out must be uint8, got float32", [&] { pack_signs(x, out); });
+    expect_error(ErrorCode::value, "logsumexp: axis 2 is out of range for shape (2, 3)",
+                 [&] { logsumexp(x, {2}, out); });
+    expect_error(ErrorCode::value, "logsumexp: axis -1 is repeated",
+                 [&] { logsumexp(x, {1, -1}, out); });
+    expect_error(ErrorCode::value, "logsumexp: out must have shape (3,), got (2,)",
+                 [&] { logsumexp(x, {0}, out); });
+    expect_error(ErrorCode::type, "exp: x must be float16, bfloat16, float32 or float64, got int32",
+                 [&] { exp(integers, out); });
+    expect_error(ErrorCode::value, "add: b has shape (2, 3), which does not broadcast",
+                 [&] { add(1.0, x.view, out); });
+    expect_error(ErrorCode::value, "relu: clip must be positive, got 0",
+                 [&] { relu(out, 0, out); });
+    expect_error(ErrorCode::value, "relu: clip must be positive, got nan",
+                 [&] { relu(out, nan, out); });
+    expect_error(ErrorCode::type, "pack_signs: out must be uint8, got float32",
+                 [&] { pack_signs(x, out); });
     expect_error(ErrorCode::value, "copy: out has elements that share memory",
                  [&] { copy(out, View(x.view.data, DType::float32, {2}, {0}, device())); });
-    expect_error(ErrorCode::value, "copy: x has no data", [&] { copy(View(nullptr, DType::float32, {2}, device()), out); });
-    expect_error(ErrorCode::value, "copy: x cannot have shape (-2,)", [&] { copy(View(x.view.data, DType::float32, {-2}, device()), out); });
-    expect_error(ErrorCode::value, "copy: out is on cuda:7, but x is on ",
-                 [&] { copy(x, View(x.view.data, DType::float32, {2, 3}, {DeviceType::cuda, 7})); });
+    expect_error(ErrorCode::value, "copy: x has no data",
+                 [&] { copy(View(nullptr, DType::float32, {2}, device()), out); });
+    expect_error(ErrorCode::value, "copy: x cannot have shape (-2,)",
+                 [&] { copy(View(x.view.data, DType::float32, {-2}, device()), out); });
+    expect_error(ErrorCode::value, "copy: out is on cuda:7, but x is on ", [&] {
+      copy(x, View(x.view.data, DType::float32, {2, 3}, {DeviceType::cuda, 7}));
+    });
     expect_same(out.read(), out.values);
   });
 }
@@ -49,7 +65,8 @@ TEST_CASE("a device that was not built in says how to build it") {
   const float value = 0;
   const bool has_hip = info().backends.back() == "hip";
   const View x(&value, {1}, {has_hip ? DeviceType::oneapi : DeviceType::rocm, 0});
-  CHECK_THROWS_WITH(exp(x, x), doctest::Contains(has_hip ? "-DONEPASS_SYCL=ON" : "-DONEPASS_HIP=ON"));
+  CHECK_THROWS_WITH(exp(x, x),
+                    doctest::Contains(has_hip ? "-DONEPASS_SYCL=ON" : "-DONEPASS_HIP=ON"));
 }
 
 TEST_CASE("a device is told what it lacks, and runs what it can") {
@@ -90,7 +107,8 @@ TEST_CASE("the caller can ask for the size of the scratch, and supply it") {
     const Array scratch(DType::uint8, {static_cast<int64_t>(needed)}, Layout::offset);
     context = {};
     context.scratch = {scratch.view.data, needed - 1};
-    expect_error(ErrorCode::value, "segment_softmax: scratch has", [&] { segment_softmax(values, ByIndex{groups}, out, context); });
+    expect_error(ErrorCode::value, "segment_softmax: scratch has",
+                 [&] { segment_softmax(values, ByIndex{groups}, out, context); });
     context.scratch = {scratch.view.data, needed};
     context.allocate = [](void*, size_t) -> void* { return nullptr; };
     segment_softmax(values, ByIndex{groups}, out, context);
@@ -98,7 +116,8 @@ TEST_CASE("the caller can ask for the size of the scratch, and supply it") {
     CHECK(scratch.read() != scratch.values);
 
     context.scratch = {};
-    expect_error(ErrorCode::memory, "segment_softmax: no room for", [&] { segment_softmax(values, ByIndex{groups}, out, context); });
+    expect_error(ErrorCode::memory, "segment_softmax: no room for",
+                 [&] { segment_softmax(values, ByIndex{groups}, out, context); });
   });
 }
 
@@ -106,7 +125,9 @@ TEST_CASE("dense operations need scratch of less than 1% of their input") {
   on_each_backend([] {
     // Only the arguments are looked at, so the addresses need no memory behind them.
     const Array anchor(DType::float64, {1});
-    const auto view = [&](DType dtype, const Dims& shape, int64_t offset) { return View(anchor.view.data + offset, dtype, shape, device()); };
+    const auto view = [&](DType dtype, const Dims& shape, int64_t offset) {
+      return View(anchor.view.data + offset, dtype, shape, device());
+    };
     size_t needed = 0;
     Context context;
     context.scratch_needed = &needed;
@@ -120,7 +141,9 @@ TEST_CASE("dense operations need scratch of less than 1% of their input") {
       REQUIRE_MESSAGE(needed <= x.size() * size_of(dtype) / 100, text(dtype, x.shape));
     }
     // The left and the right half of one matrix do not overlap.
-    const auto half = [&](int64_t offset) { return View(anchor.view.data + offset, DType::float32, {1000, 50}, {100, 1}, device()); };
+    const auto half = [&](int64_t offset) {
+      return View(anchor.view.data + offset, DType::float32, {1000, 50}, {100, 1}, device());
+    };
     exp(half(0), half(200), context);
     CHECK(needed == 0);
     exp(half(0), half(196), context);
@@ -144,7 +167,8 @@ TEST_CASE("calls from several threads at once") {
 
 TEST_CASE("C: every function gives its result") {
   on_each_backend([] {
-    const Array values(DType::float64, {2}, {0.5, -2}), other(DType::float64, {2}, {4, 4}), result(DType::float64, {2});
+    const Array values(DType::float64, {2}, {0.5, -2}), other(DType::float64, {2}, {4, 4}),
+        result(DType::float64, {2});
     const Tensor x(values), y(other), out(result);
     const auto expect = [&](onepass_status status, const Values& expected) {
       REQUIRE_MESSAGE(status == ONEPASS_OK, std::string(onepass_last_error()));
@@ -171,12 +195,14 @@ TEST_CASE("C: every function gives its result") {
     CHECK(onepass_pack_signs(x, Tensor(bits), nullptr) == ONEPASS_OK);
     expect(onepass_unpack_signs(Tensor(bits), 3, out, nullptr), {3, -3});
 
-    const Array ptr(DType::int32, {2}, {0, 2}), columns(DType::int64, {2}, {0, 1}), coordinates(DType::int32, {2, 2}, {0, 0, 0, 1});
+    const Array ptr(DType::int32, {2}, {0, 2}), columns(DType::int64, {2}, {0, 1}),
+        coordinates(DType::int32, {2, 2}, {0, 0, 0, 1});
     const int64_t shape[] = {1, 2};
     expect(onepass_segment_softmax(x, Tensor(ptr), nullptr, -1, out, nullptr), softmax);
     expect(onepass_segment_softmax(x, nullptr, Tensor(columns), 2, out, nullptr), {1, 1});
     expect(onepass_sparse_softmax_coo(x, Tensor(coordinates), shape, 1, out, nullptr), softmax);
-    expect(onepass_sparse_softmax_csr(x, Tensor(ptr), Tensor(columns), shape, 0, out, nullptr), {1, 1});
+    expect(onepass_sparse_softmax_csr(x, Tensor(ptr), Tensor(columns), shape, 0, out, nullptr),
+           {1, 1});
 
     const Array total(DType::float64, {});
     CHECK(onepass_logsumexp(x, nullptr, 0, Tensor(total), nullptr) == ONEPASS_OK);

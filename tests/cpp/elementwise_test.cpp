@@ -21,8 +21,10 @@ constexpr Unary unaries[] = {
     {"exp", exp, [](double x) { return std::exp(x); }},
     {"log", log, [](double x) { return std::log(x); }},
     {"tanh", tanh, [](double x) { return std::tanh(x); }},
-    {"sigmoid", sigmoid, [](double x) { return std::exp(std::min(x, 0.0)) / (1 + std::exp(-std::abs(x))); }},
-    {"relu", [](const View& x, const View& out, const Context& context) { relu(x, 1.5, out, context); },
+    {"sigmoid", sigmoid,
+     [](double x) { return std::exp(std::min(x, 0.0)) / (1 + std::exp(-std::abs(x))); }},
+    {"relu",
+     [](const View& x, const View& out, const Context& context) { relu(x, 1.5, out, context); },
      [](double x) { return std::clamp(x, 0.0, 1.5); }}};
 
 constexpr Binary binaries[] = {
@@ -41,32 +43,40 @@ void check(const Unary& operation, const Array& x, Layout layout = Layout::dense
   for (double& value : expected) value = operation.reference(value);
   // The reference has an error of its own in double precision.
   const DType dtype = x.view.dtype;
-  expect_near(out, expected, {.ulps = dtype < DType::float32 ? 0.501 : dtype == DType::float32 ? 4 : 6});
+  expect_near(out, expected,
+              {.ulps = dtype < DType::float32    ? 0.501
+                       : dtype == DType::float32 ? 4
+                                                 : 6});
 }
 
 Values broadcast(const Array& array, const Dims& shape) {
   const View positions = merged(broadcast_to(View(array.values.data(), array.view.shape), shape));
   Values result(positions.size());
-  for (int64_t i = 0; i < positions.size(); ++i) result[i] = load_unaligned<double>(address_of(positions, i));
+  for (int64_t i = 0; i < positions.size(); ++i)
+    result[i] = load_unaligned<double>(address_of(positions, i));
   return result;
 }
 
-void check(const Binary& operation, const Array& a, const Array& b, const Dims& shape, Layout layout = Layout::dense) {
-  INFO(text(operation.name, " of ", a.view.dtype, a.view.shape, a.view.byte_strides, " and ", b.view.dtype, b.view.shape, b.view.byte_strides));
+void check(const Binary& operation, const Array& a, const Array& b, const Dims& shape,
+           Layout layout = Layout::dense) {
+  INFO(text(operation.name, " of ", a.view.dtype, a.view.shape, a.view.byte_strides, " and ",
+            b.view.dtype, b.view.shape, b.view.byte_strides));
   const Array out(promote(a, b), shape, layout);
   operation.function(a.view, b.view, out, {});
   const DType precision = std::max(out.view.dtype, DType::float32);
   Values expected = broadcast(a, shape);
   const Values second = broadcast(b, shape);
   for (size_t i = 0; i < second.size(); ++i) {
-    expected[i] = operation.reference(round_to(precision, expected[i]), round_to(precision, second[i]));
+    expected[i] =
+        operation.reference(round_to(precision, expected[i]), round_to(precision, second[i]));
   }
   expect_near(out, expected, {});
 }
 
 Values special_values() {
-  return {0,      -0.0, inf,  -inf, nan,  1,    -1,    120,    -120,  88.7,   88.8,    -87.4,  -103.9, -104.1, 709.7,
-          709.9, -708.5, -745, -746, 1e-7, 1e-38, 1e-45, -1e-45, 5e-324, 3.4e38, -3.4e38, 1e308, -1e308, 65504,  9.1};
+  return {0,     -0.0,  inf,    -inf,   nan,    1,       -1,     120,    -120,  88.7,
+          88.8,  -87.4, -103.9, -104.1, 709.7,  709.9,   -708.5, -745,   -746,  1e-7,
+          1e-38, 1e-45, -1e-45, 5e-324, 3.4e38, -3.4e38, 1e308,  -1e308, 65504, 9.1};
 }
 
 TEST_CASE("elementwise: functions over their whole domain") {
@@ -74,10 +84,12 @@ TEST_CASE("elementwise: functions over their whole domain") {
     for (const DType dtype : float_types) {
       const int unused_bits = 64 - 8 * static_cast<int>(size_of(dtype));
       Values values = random_values(8000, 50);
-      for (const Values& more : {special_values(), random_values(8000, 0.7), random_values(1000, 380)}) {
+      for (const Values& more :
+           {special_values(), random_values(8000, 0.7), random_values(1000, 380)}) {
         values.insert(values.end(), more.begin(), more.end());
       }
-      for (uint64_t i = 0; i < 1 << 16; ++i) values.push_back(decode(dtype, (i << 48 | generator()() >> 16) >> unused_bits));
+      for (uint64_t i = 0; i < 1 << 16; ++i)
+        values.push_back(decode(dtype, (i << 48 | generator()() >> 16) >> unused_bits));
       const Array x(dtype, {std::ssize(values)}, values);
       for (const Unary& operation : unaries) check(operation, x);
     }
@@ -112,16 +124,19 @@ TEST_CASE("elementwise: random broadcasts, layouts and mixed dtypes") {
     for (int round = 0; round < 400; ++round) {
       Dims shape;
       for (int64_t rank = random_int(0, 4), size = 1; shape.size() < rank; size *= shape.back()) {
-        const int64_t longest = std::min(pick(std::array<int64_t, 4>{3, 20, 300, 5000}), 40000 / size);
+        const int64_t longest =
+            std::min(pick(std::array<int64_t, 4>{3, 20, 300, 5000}), 40000 / size);
         shape.push_back(random_int(1, std::max<int64_t>(longest, 1)));
       }
       const auto operand = [&] {
         const bool whole = random_int(0, 1) == 1;
         Dims own;
-        for (auto axis = whole ? 0 : static_cast<int>(random_int(0, shape.size())); axis < shape.size(); ++axis) {
+        for (auto axis = whole ? 0 : static_cast<int>(random_int(0, shape.size()));
+             axis < shape.size(); ++axis) {
           own.push_back(whole || random_int(0, 2) > 0 ? shape[axis] : 1);
         }
-        return Array(pick(float_types), own, random_values(View(nullptr, DType::float32, own).size()), pick(layouts));
+        return Array(pick(float_types), own,
+                     random_values(View(nullptr, DType::float32, own).size()), pick(layouts));
       };
       const Array a = operand();
       check(pick(binaries), a, operand(), shape, pick(layouts));
@@ -133,7 +148,8 @@ TEST_CASE("elementwise: results large enough to bypass the caches") {
   on_each_backend([] {
     const Dims shape{1400, 1501};
     const Array a(DType::float64, shape, random_values(shape[0] * shape[1]), Layout::sliced);
-    check(binaries[0], a, Array(DType::float16, {1400, 1}, random_values(1400)), shape, Layout::offset);
+    check(binaries[0], a, Array(DType::float16, {1400, 1}, random_values(1400)), shape,
+          Layout::offset);
   });
 }
 
@@ -172,13 +188,15 @@ TEST_CASE("elementwise: relu keeps NaN, and sigmoid and tanh saturate") {
 TEST_CASE("elementwise: out may be an input, or overlap one") {
   on_each_backend([] {
     for (const int64_t length : {4, 100000}) {
-      const Array a(DType::float32, {length}, length == 4 ? Values{1, 2, 4, 8} : random_values(length));
+      const Array a(DType::float32, {length},
+                    length == 4 ? Values{1, 2, 4, 8} : random_values(length));
       const View head(a.view.data, DType::float32, {length - 1}, device());
       const View tail(a.view.data + 4, DType::float32, {length - 1}, device());
       add(tail, head, tail);
       multiply(a.view, 2.0, a);
       Values expected = a.values;
-      for (int64_t i = 0; i < length; ++i) expected[i] = 2 * (a.values[i] + (i > 0 ? a.values[i - 1] : 0));
+      for (int64_t i = 0; i < length; ++i)
+        expected[i] = 2 * (a.values[i] + (i > 0 ? a.values[i - 1] : 0));
       expect_near(a, expected, {});
     }
   });

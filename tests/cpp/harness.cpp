@@ -35,7 +35,8 @@ uint64_t encode(DType dtype, double value) {
   const uint64_t sign = std::signbit(value) ? 0x8000 : 0;
   if (!std::isfinite(value)) return sign | (std::isnan(value) ? 0x7E00 : 0x7C00);
   const double unit = ulp(dtype, value);
-  return sign | (static_cast<uint64_t>(std::abs(value) / unit) + (static_cast<uint64_t>(std::ilogb(unit) + 24) << 10));
+  return sign | (static_cast<uint64_t>(std::abs(value) / unit) +
+                 (static_cast<uint64_t>(std::ilogb(unit) + 24) << 10));
 }
 
 template <class Body>
@@ -58,7 +59,9 @@ void transfer(void* to, const void* from, size_t bytes) {
 
 Dims strides_for(const Dims& shape, int64_t size, Layout layout) {
   Dims strides = shape;
-  int64_t stride = layout == Layout::stepped ? 2 * size : layout == Layout::unaligned ? size + 1 : size;
+  int64_t stride = layout == Layout::stepped     ? 2 * size
+                   : layout == Layout::unaligned ? size + 1
+                                                 : size;
   for (int i = shape.size() - 1; i >= 0; --i) {
     const int axis = layout == Layout::transposed ? shape.size() - 1 - i : i;
     strides[axis] = layout == Layout::reversed ? -stride : stride;
@@ -81,7 +84,8 @@ void on_each_backend(const std::function<void()>& body) {
     cpu::set_target(target);
     if (only != "gpu") run({}, cpu::target_name(target));
   }
-  static const std::vector<DeviceInfo> gpus = only == "cpu" ? std::vector<DeviceInfo>() : info().devices;
+  static const std::vector<DeviceInfo> gpus =
+      only == "cpu" ? std::vector<DeviceInfo>() : info().devices;
   REQUIRE((only != "gpu" || !gpus.empty()));
   if (gpus.empty()) return;
   if constexpr (gpu::built) {
@@ -98,7 +102,9 @@ std::mt19937_64& generator() {
   return engine;
 }
 
-int64_t random_int(int64_t low, int64_t high) { return std::uniform_int_distribution(low, high)(generator()); }
+int64_t random_int(int64_t low, int64_t high) {
+  return std::uniform_int_distribution(low, high)(generator());
+}
 
 Values random_values(int64_t count, double spread) {
   std::uniform_real_distribution<double> distribution(-2 * spread, 2 * spread);
@@ -118,7 +124,8 @@ double round_to(DType dtype, double value) {
   if (dtype == DType::float32 || !std::isfinite(value)) return value;
   const double unit = ulp(dtype, value);
   const double rounded = std::nearbyint(value / unit) * unit;
-  return std::ilogb(rounded) > 1 - format_of(dtype).min_exponent ? std::copysign(inf, value) : rounded;
+  return std::ilogb(rounded) > 1 - format_of(dtype).min_exponent ? std::copysign(inf, value)
+                                                                 : rounded;
 }
 
 double decode(DType dtype, uint64_t bits) {
@@ -132,8 +139,9 @@ double decode(DType dtype, uint64_t bits) {
   }
   const auto exponent = static_cast<int>(bits >> 10 & 31);
   const auto fraction = static_cast<double>(bits & 1023);
-  const double magnitude = exponent == 31 ? (fraction == 0 ? inf : nan)
-                                          : std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+  const double magnitude =
+      exponent == 31 ? (fraction == 0 ? inf : nan)
+                     : std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
@@ -147,14 +155,17 @@ Array::Array(DType dtype, const Dims& shape, Layout layout)
 Array::Array(DType dtype, const Dims& shape, const Values& given, Layout layout, int64_t margin)
     : view(nullptr, dtype, shape, current_device), values(given), offsets_(given.size()) {
   REQUIRE(std::ssize(given) == view.size());
-  if (layout == Layout::unaligned && current_device.type != DeviceType::cpu) layout = Layout::offset;
+  if (layout == Layout::unaligned && current_device.type != DeviceType::cpu)
+    layout = Layout::offset;
   const int64_t size = size_of(dtype);
   view.byte_strides = strides_for(shape, size, layout);
   int64_t reach = 0;
   for (int axis = 0; axis < shape.size(); ++axis) {
     reach += std::max<int64_t>(shape[axis] - 1, 0) * std::abs(view.byte_strides[axis]);
   }
-  const int64_t lead = margin + (layout == Layout::offset ? size : layout == Layout::unaligned ? 1 : 0);
+  const int64_t lead = margin + (layout == Layout::offset      ? size
+                                 : layout == Layout::unaligned ? 1
+                                                               : 0);
   bytes_ = lead + reach + size + margin;
   if (current_device.type == DeviceType::cpu) {
     memory_ = static_cast<std::byte*>(::operator new(bytes_, std::align_val_t{64}));
@@ -194,7 +205,8 @@ Values Array::read() const {
       std::fill_n(&host[offsets_[i]], sizeof(bits), filler);
     }
   });
-  REQUIRE_MESSAGE(std::ranges::count(host, filler) == std::ssize(host), "a byte outside the array changed");
+  REQUIRE_MESSAGE(std::ranges::count(host, filler) == std::ssize(host),
+                  "a byte outside the array changed");
   return result;
 }
 
@@ -204,12 +216,16 @@ void expect_near(const Array& result, const Values& expected, Tolerance toleranc
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
     const double wanted = expected[i];
-    if (actual[i] == round_to(dtype, wanted) || (std::isnan(actual[i]) && std::isnan(wanted))) continue;
-    if (std::isfinite(wanted) && std::abs(actual[i] - wanted) <= tolerance.ulps * ulp(dtype, wanted) +
-                                                                     tolerance.relative * std::abs(wanted) + tolerance.absolute) {
+    if (actual[i] == round_to(dtype, wanted) || (std::isnan(actual[i]) && std::isnan(wanted)))
+      continue;
+    if (std::isfinite(wanted) &&
+        std::abs(actual[i] - wanted) <= tolerance.ulps * ulp(dtype, wanted) +
+                                            tolerance.relative * std::abs(wanted) +
+                                            tolerance.absolute) {
       continue;
     }
-    FAIL(text("element ", i, " of ", dtype, result.view.shape, " is ", actual[i], ", not ", wanted));
+    FAIL(
+        text("element ", i, " of ", dtype, result.view.shape, " is ", actual[i], ", not ", wanted));
   }
 }
 

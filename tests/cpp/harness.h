@@ -19,7 +19,8 @@ namespace onepass::test {
 using Values = std::vector<double>;
 inline constexpr double inf = infinity<double>;
 inline constexpr double nan = not_a_number<double>;
-inline constexpr DType float_types[] = {DType::float16, DType::bfloat16, DType::float32, DType::float64};
+inline constexpr DType float_types[] = {DType::float16, DType::bfloat16, DType::float32,
+                                        DType::float64};
 
 // ONEPASS_TEST_BACKEND=cpu or gpu leaves out the others; asking for a GPU that is absent fails.
 // ONEPASS_TEST_WIDTH sets the sub-group width of a SYCL device.
@@ -45,8 +46,9 @@ enum class Layout : uint8_t {
   reversed,
   unaligned  // Records of an odd size, on the CPU; elsewhere as `offset`.
 };
-inline constexpr Layout layouts[] = {Layout::dense,      Layout::offset,   Layout::sliced,   Layout::stepped,
-                                     Layout::transposed, Layout::reversed, Layout::unaligned};
+inline constexpr Layout layouts[] = {Layout::dense,    Layout::offset,     Layout::sliced,
+                                     Layout::stepped,  Layout::transposed, Layout::reversed,
+                                     Layout::unaligned};
 
 // Rounds without the library's help.
 double round_to(DType dtype, double value);

@@ -22,7 +22,8 @@ Values reference(const Values& values, const Dims& shape, const Dims& axes) {
 }
 
 Tolerance tolerance_for(DType output) {
-  return {.ulps = output < DType::float32 ? 0.51 : 2, .absolute = output == DType::float64 ? 4e-15 : 2e-6};
+  return {.ulps = output < DType::float32 ? 0.51 : 2,
+          .absolute = output == DType::float64 ? 4e-15 : 2e-6};
 }
 
 void check(const Array& x, const Dims& axes, DType out_type, Layout out_layout = Layout::dense) {
@@ -49,10 +50,10 @@ TEST_CASE("logsumexp: every length from 0 to 1100") {
 }
 
 TEST_CASE("logsumexp: shapes that take each method, in each dtype") {
-  const Dims shapes[] = {{9001, 2, 1}, {3001, 7, 1},  {700, 20, 1},  {300, 64, 1}, {70, 1000, 1}, {3, 50257, 1},
-                         {2, 70000, 1}, {1, 2, 9001}, {1, 5, 4096},  {1, 4200, 40}, {1, 37, 2500}, {1, 70001, 3},
-                         {2, 9000, 2},  {3, 1500, 20}, {900, 4, 3},  {300, 16, 2}, {90, 100, 5},  {40, 50, 50},
-                         {30, 16, 64},  {2, 600, 257}};
+  const Dims shapes[] = {{9001, 2, 1},  {3001, 7, 1},  {700, 20, 1}, {300, 64, 1},  {70, 1000, 1},
+                         {3, 50257, 1}, {2, 70000, 1}, {1, 2, 9001}, {1, 5, 4096},  {1, 4200, 40},
+                         {1, 37, 2500}, {1, 70001, 3}, {2, 9000, 2}, {3, 1500, 20}, {900, 4, 3},
+                         {300, 16, 2},  {90, 100, 5},  {40, 50, 50}, {30, 16, 64},  {2, 600, 257}};
   on_each_backend([&] {
     for (const Dims& shape : shapes) {
       for (const DType dtype : float_types) check_random(dtype, shape, {1});
@@ -78,14 +79,17 @@ TEST_CASE("logsumexp: random shapes, axes, layouts, dtypes and special values") 
       Dims shape, axes;
       int64_t size = 1;
       for (int64_t axis = 0, rank = random_int(0, 4); axis < rank; ++axis) {
-        const int64_t longest = std::min(pick(std::array<int64_t, 4>{3, 20, 300, 5000}), 20000 / size);
+        const int64_t longest =
+            std::min(pick(std::array<int64_t, 4>{3, 20, 300, 5000}), 20000 / size);
         shape.push_back(random_int(1, std::max<int64_t>(longest, 1)));
         size *= shape.back();
         if (random_int(0, 1) == 1) axes.push_back(round % 2 == 0 ? axis : axis - rank);
       }
       Values values = random_values(size, pick(std::array{0.01, 3.0, 300.0}));
-      for (int64_t i = random_int(0, 1) * 3; i > 0; --i) values[random_int(0, size - 1)] = pick(std::array{inf, -inf, nan});
-      check(Array(pick(float_types), shape, values, pick(layouts)), axes, pick(float_types), pick(layouts));
+      for (int64_t i = random_int(0, 1) * 3; i > 0; --i)
+        values[random_int(0, size - 1)] = pick(std::array{inf, -inf, nan});
+      check(Array(pick(float_types), shape, values, pick(layouts)), axes, pick(float_types),
+            pick(layouts));
     }
   });
 }
@@ -94,9 +98,10 @@ TEST_CASE("logsumexp: special values at any place of any length") {
   on_each_backend([] {
     for (const int64_t length : {2, 21, 100, 40000}) {
       const double huge = largest<float>;
-      const std::pair<Values, double> rows[] = {{{-inf, -inf}, -inf},    {{inf, 1}, inf},   {{nan, inf}, nan},
-                                                {{inf, nan}, nan},       {{inf, inf}, inf}, {{3, 3}, 3 + std::log(2.0)},
-                                                {{-huge, -inf}, -huge}, {{-huge, huge}, huge}, {{-inf, nan}, nan}};
+      const std::pair<Values, double> rows[] = {
+          {{-inf, -inf}, -inf},   {{inf, 1}, inf},       {{nan, inf}, nan},
+          {{inf, nan}, nan},      {{inf, inf}, inf},     {{3, 3}, 3 + std::log(2.0)},
+          {{-huge, -inf}, -huge}, {{-huge, huge}, huge}, {{-inf, nan}, nan}};
       Values values(std::size(rows) * length, -inf), expected;
       for (const auto& [ends, result] : rows) {
         values[expected.size() * length] = ends[0];
@@ -121,7 +126,8 @@ TEST_CASE("logsumexp: a row's bits depend on neither batch, address nor threads"
         const DType wide = std::max(dtype, DType::float32);
         const Values values = random_values(rows * length);
         const auto run = [&](int64_t first, int64_t count, Layout layout) {
-          const Values part(values.begin() + first * length, values.begin() + (first + count) * length);
+          const Values part(values.begin() + first * length,
+                            values.begin() + (first + count) * length);
           const Array out(wide, {count});
           logsumexp(Array(dtype, {count, length}, part, layout), {1}, out);
           return out.read();
@@ -162,7 +168,8 @@ TEST_CASE("logsumexp: broadcast input, and a result that overlaps the input") {
 
     const View last_three(x.view.data + 12, DType::float32, {3}, device());
     logsumexp(View(x.view.data, DType::float32, {3, 2}, device()), {1}, last_three);
-    expect_near(x, {1, 2, 3, logsumexp_of({1, 2}), logsumexp_of({3, 4}), logsumexp_of({5, 6})}, {.ulps = 2});
+    expect_near(x, {1, 2, 3, logsumexp_of({1, 2}), logsumexp_of({3, 4}), logsumexp_of({5, 6})},
+                {.ulps = 2});
   });
 }
 

@@ -8,7 +8,8 @@ void check_round_trip(const Dims& shape, DType dtype, Layout layout, Layout bits
   INFO(text(dtype, shape, " in layout ", static_cast<int>(layout)));
   Values values = random_values(count);
   const double tiny = ulp(dtype, 0);
-  for (int64_t i = 0; i < count; i += 5) values[i] = pick(std::array{0.0, -0.0, nan, -nan, inf, -inf, tiny, -tiny});
+  for (int64_t i = 0; i < count; i += 5)
+    values[i] = pick(std::array{0.0, -0.0, nan, -nan, inf, -inf, tiny, -tiny});
   const Array x(dtype, shape, values, layout);
   Values bytes(ceil_div(count, 8)), signs(count);
   for (int64_t i = 0; i < count; ++i) {
@@ -35,7 +36,8 @@ TEST_CASE("signs: zeros give 1, and the first element is the top bit") {
 TEST_CASE("signs: every length from 0 to 1100") {
   on_each_backend([] {
     for (int64_t length = 0; length <= 1100; ++length) {
-      check_round_trip({length}, pick(float_types), length % 3 == 0 ? pick(layouts) : Layout::dense, Layout::offset);
+      check_round_trip({length}, pick(float_types), length % 3 == 0 ? pick(layouts) : Layout::dense,
+                       Layout::offset);
     }
   });
 }
@@ -43,7 +45,8 @@ TEST_CASE("signs: every length from 0 to 1100") {
 TEST_CASE("signs: every dtype and layout") {
   on_each_backend([] {
     for (const DType dtype : float_types) {
-      for (const Layout layout : layouts) check_round_trip({3, 5, 1031}, dtype, layout, pick(layouts));
+      for (const Layout layout : layouts)
+        check_round_trip({3, 5, 1031}, dtype, layout, pick(layouts));
     }
     check_round_trip({(1 << 21) + 3}, DType::float64, Layout::offset, Layout::dense);
   });

@@ -24,7 +24,8 @@ Values reference(const Values& values, const std::vector<Label>& groups) {
       const double top = std::ranges::max(group);
       for (double& value : group) value -= top;
       const double total = logsumexp_of(group);
-      for (size_t i = 0; i < group.size(); ++i) result[entries[i] * width + column] = std::exp(group[i] - total);
+      for (size_t i = 0; i < group.size(); ++i)
+        result[entries[i] * width + column] = std::exp(group[i] - total);
     }
   }
   return result;
@@ -32,7 +33,8 @@ Values reference(const Values& values, const std::vector<Label>& groups) {
 
 void expect_softmax(const Array& out, const Values& expected) {
   const bool wide = out.view.dtype == DType::float64;
-  expect_near(out, expected, {.ulps = 0.5, .relative = wide ? 2e-14 : 4e-6, .absolute = wide ? 1e-300 : 2e-38});
+  expect_near(out, expected,
+              {.ulps = 0.5, .relative = wide ? 2e-14 : 4e-6, .absolute = wide ? 1e-300 : 2e-38});
 }
 
 Array index_array(const Values& values, Layout layout = Layout::dense) {
@@ -57,7 +59,8 @@ Values random_pointers(int64_t entries, int kind) {
 
 Values index_for(const Values& ptr) {
   Values index;
-  for (size_t i = 1; i < ptr.size(); ++i) index.resize(static_cast<size_t>(ptr[i]), static_cast<double>(i - 1));
+  for (size_t i = 1; i < ptr.size(); ++i)
+    index.resize(static_cast<size_t>(ptr[i]), static_cast<double>(i - 1));
   return index;
 }
 
@@ -67,7 +70,8 @@ void check_segments(const Dims& shape, int kind, DType dtype, Layout layout) {
   Values index = index_for(ptr);
   Values numbers = random_values(View(nullptr, dtype, shape).size());
   for (size_t i = 0; i < numbers.size(); i += 37) numbers[i] = -inf;
-  if (!numbers.empty() && random_int(0, 3) == 0) numbers[random_int(0, std::ssize(numbers) - 1)] = pick(std::array{inf, nan});
+  if (!numbers.empty() && random_int(0, 3) == 0)
+    numbers[random_int(0, std::ssize(numbers) - 1)] = pick(std::array{inf, nan});
   const Array values(dtype, shape, numbers, layout);
   const Array by_ptr(dtype, shape, layout);
   segment_softmax(values, ByPtr{index_array(ptr, layout)}, by_ptr);
@@ -80,15 +84,18 @@ void check_segments(const Dims& shape, int kind, DType dtype, Layout layout) {
 
 TEST_CASE("segment_softmax: every length from 0 to 1100") {
   on_each_backend([] {
-    for (int length = 0; length <= 1100; ++length) check_segments({length}, length, pick(float_types), Layout::dense);
+    for (int length = 0; length <= 1100; ++length)
+      check_segments({length}, length, pick(float_types), Layout::dense);
   });
 }
 
 TEST_CASE("segment_softmax: groups of every kind, across tiles, with several heads") {
-  const Dims shapes[] = {{70001}, {8192}, {9000, 2}, {6000, 3}, {4096, 8}, {1500, 3, 3}, {9000, 16}, {700, 17}, {300, 2, 70}, {5, 0}};
+  const Dims shapes[] = {{70001},      {8192},     {9000, 2}, {6000, 3},    {4096, 8},
+                         {1500, 3, 3}, {9000, 16}, {700, 17}, {300, 2, 70}, {5, 0}};
   on_each_backend([&] {
     for (const Dims& shape : shapes) {
-      for (int kind = 0; kind < 7; ++kind) check_segments(shape, kind, pick(float_types), pick(layouts));
+      for (int kind = 0; kind < 7; ++kind)
+        check_segments(shape, kind, pick(float_types), pick(layouts));
     }
   });
 }
@@ -96,7 +103,8 @@ TEST_CASE("segment_softmax: groups of every kind, across tiles, with several hea
 TEST_CASE("segment_softmax: known answers") {
   on_each_backend([] {
     const Array out(DType::float32, {3});
-    segment_softmax(Array(DType::float32, {3}, {90, -200, -201}), ByIndex{index_array({0, 1, 1})}, out);
+    segment_softmax(Array(DType::float32, {3}, {90, -200, -201}), ByIndex{index_array({0, 1, 1})},
+                    out);
     expect_near(out, {1, 0.731059, 0.268941}, {.absolute = 1e-6});
     const Array far(DType::int64, {3}, {0x1p60, 5, 0x1p60});
     segment_softmax(Array(DType::float32, {3}, {-1e9, -inf, -1e9}), ByIndex{far}, out);
@@ -130,11 +138,13 @@ TEST_CASE("sparse_softmax: COO of any rank on any axis, and CSR on both") {
   on_each_backend([] {
     for (int round = 0; round < 40; ++round) {
       Dims shape;
-      while (shape.size() < (round % 2 == 0 ? 2 : round / 2 % 4 + 1)) shape.push_back(random_int(1, 90));
+      while (shape.size() < (round % 2 == 0 ? 2 : round / 2 % 4 + 1))
+        shape.push_back(random_int(1, 90));
       std::set<Values> unique;
       for (int64_t i = round < 4 ? 0 : random_int(1, 6000); i > 0; --i) {
         Values point;
-        for (const int64_t extent : shape) point.push_back(static_cast<double>(random_int(0, extent - 1)));
+        for (const int64_t extent : shape)
+          point.push_back(static_cast<double>(random_int(0, extent - 1)));
         unique.insert(point);
       }
       const int64_t count = std::ssize(unique);
@@ -143,7 +153,8 @@ TEST_CASE("sparse_softmax: COO of any rank on any axis, and CSR on both") {
       for (int axis = 0; axis < shape.size(); ++axis) {
         Values along;
         for (const Values& point : unique) along.push_back(point[axis]);
-        coordinates.push_back(arrays.emplace_back(pick(index_types), Dims{count}, along, pick(layouts)));
+        coordinates.push_back(
+            arrays.emplace_back(pick(index_types), Dims{count}, along, pick(layouts)));
       }
       const Array values(pick(float_types), {count}, random_values(count));
       for (int axis = 0; axis < shape.size(); ++axis) {
@@ -157,7 +168,9 @@ TEST_CASE("sparse_softmax: COO of any rank on any axis, and CSR on both") {
 
         Values ptr(shape[0] + 1);
         for (size_t row = 0; row < ptr.size(); ++row) {
-          ptr[row] = static_cast<double>(std::ranges::lower_bound(arrays[0].values, static_cast<double>(row)) - arrays[0].values.begin());
+          ptr[row] = static_cast<double>(
+              std::ranges::lower_bound(arrays[0].values, static_cast<double>(row)) -
+              arrays[0].values.begin());
         }
         const Array csr_out(values.view.dtype, {count});
         sparse_softmax(values, Csr{shape, index_array(ptr), coordinates[1]}, axis - 2, csr_out);
@@ -175,7 +188,8 @@ TEST_CASE("sparse_softmax: an empty row, and a shape whose product passes 2^63")
     expect_near(out, {0.5, 0.5, 1}, {});
 
     const int64_t huge = int64_t{1} << 40;
-    const Array i(DType::int64, {3}, {0, 0x1p39, 0x1p39}), j(DType::int64, {3}, {0x1p33, 0x1p33, 0x1p34});
+    const Array i(DType::int64, {3}, {0, 0x1p39, 0x1p39}),
+        j(DType::int64, {3}, {0x1p33, 0x1p33, 0x1p34});
     const View coordinates[] = {i, j, j};
     const Array zeros(DType::float32, {3}, {0, 0, 0});
     sparse_softmax(zeros, Coo{{huge, huge, huge}, coordinates}, 0, out);
@@ -188,7 +202,8 @@ TEST_CASE("sparse: a bad pointer or index is named, and nothing is written") {
     const Array values(DType::float32, {3}, {1, 2, 3});
     const Array out(DType::float32, {3});
     const auto bad_ptr = [&](const Values& ptr, const char* message) {
-      expect_error(ErrorCode::value, text("segment_softmax: ", message), [&] { segment_softmax(values, ByPtr{index_array(ptr)}, out); });
+      expect_error(ErrorCode::value, text("segment_softmax: ", message),
+                   [&] { segment_softmax(values, ByPtr{index_array(ptr)}, out); });
     };
     bad_ptr({1, 3}, "ptr[0] is 1, but ptr must start at 0");
     bad_ptr({0, 2, 1, 3}, "ptr[2] is 1, less than the 2 before it");
@@ -201,13 +216,17 @@ TEST_CASE("sparse: a bad pointer or index is named, and nothing is written") {
     expect_error(ErrorCode::value, "segment_softmax: index[2] is 4, but must be less than 4",
                  [&] { segment_softmax(values, ByIndex{index_array({0, 3, 4}), 4}, out); });
 
-    const Array rows = index_array({0, 1, 1}), beyond = index_array({0, 1, 5}), twice = index_array({0, 1, 1});
-    expect_error(ErrorCode::value, "sparse_softmax: coordinates[1, 2] is 5, but must be less than 5",
-                 [&] { sparse_softmax(values, Coo{{2, 5}, std::array{rows.view, beyond.view}}, 1, out); });
-    expect_error(ErrorCode::not_coalesced, "sparse_softmax: the pattern is not coalesced: entry 2",
-                 [&] { sparse_softmax(values, Coo{{2, 5}, std::array{rows.view, twice.view}}, 1, out); });
-    expect_error(ErrorCode::not_coalesced, "sparse_softmax: the pattern is not coalesced: entry 2",
-                 [&] { sparse_softmax(values, Csr{{2, 5}, index_array({0, 1, 3}), twice}, 1, out); });
+    const Array rows = index_array({0, 1, 1}), beyond = index_array({0, 1, 5}),
+                twice = index_array({0, 1, 1});
+    expect_error(
+        ErrorCode::value, "sparse_softmax: coordinates[1, 2] is 5, but must be less than 5",
+        [&] { sparse_softmax(values, Coo{{2, 5}, std::array{rows.view, beyond.view}}, 1, out); });
+    expect_error(
+        ErrorCode::not_coalesced, "sparse_softmax: the pattern is not coalesced: entry 2",
+        [&] { sparse_softmax(values, Coo{{2, 5}, std::array{rows.view, twice.view}}, 1, out); });
+    expect_error(
+        ErrorCode::not_coalesced, "sparse_softmax: the pattern is not coalesced: entry 2",
+        [&] { sparse_softmax(values, Csr{{2, 5}, index_array({0, 1, 3}), twice}, 1, out); });
     expect_same(out.read(), out.values);
 
     Values index(200000);

@@ -19,10 +19,12 @@ TEST_CASE("cast: every 16-bit value, and the ties and near ties between them") {
       for (uint64_t bits = 0; bits < 1 << 16; ++bits) {
         exact.push_back(decode(narrow, bits));
         if (!std::isfinite(exact.back())) continue;
-        const double tie = exact.back() + std::copysign(ulp(narrow, exact.back()) / 2, exact.back());
+        const double tie =
+            exact.back() + std::copysign(ulp(narrow, exact.back()) / 2, exact.back());
         for (const int step : {-1, 0, 1}) between.push_back(tie + step * ulp(DType::float32, tie));
       }
-      for (const double value : {inf, -inf, nan, 1e300, -1e300, 1e-300, 3.4e38, 1e-45}) between.push_back(value);
+      for (const double value : {inf, -inf, nan, 1e300, -1e300, 1e-300, 3.4e38, 1e-45})
+        between.push_back(value);
       const Array all(narrow, {std::ssize(exact)}, exact);
       for (const DType dtype : float_types) check_cast(all, dtype);
       for (const DType wide : {DType::float32, DType::float64}) {
@@ -40,7 +42,8 @@ TEST_CASE("cast: NaN stays NaN whatever its payload") {
     const View x(bits.view.data, DType::float32, {4}, device());
     const Array out(DType::bfloat16, {4});
     cast(x, out);
-    expect_same(out.read(), {nan, nan, decode(DType::bfloat16, 0x3F80), decode(DType::bfloat16, 0x3F82)});
+    expect_same(out.read(),
+                {nan, nan, decode(DType::bfloat16, 0x3F80), decode(DType::bfloat16, 0x3F82)});
     const Array half(DType::float16, {4});
     cast(x, half);
     expect_same(half.read(), {nan, nan, 1.00390625, 1.01171875});

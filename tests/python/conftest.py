@@ -28,7 +28,9 @@ class Kind:
         self.name = name
         self.library, _, device = name.partition("-")
         self.device = device or "cpu"
-        self.xp = importlib.import_module({"jax": "jax.numpy", "dpctl": "dpctl.tensor"}.get(self.library, self.library))
+        self.xp = importlib.import_module(
+            {"jax": "jax.numpy", "dpctl": "dpctl.tensor"}.get(self.library, self.library)
+        )
         self.floats = [name for name in FLOATS if name != "bfloat16" or self.library != "dpctl"]
 
     def dtype(self, name):
@@ -70,7 +72,9 @@ def kind_names():
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "kinds(*words): only kinds whose name holds one of the words")
+    config.addinivalue_line(
+        "markers", "kinds(*words): only kinds whose name holds one of the words"
+    )
     config.addinivalue_line("markers", "large: needs 10 GB of memory; run with --large")
 
 
@@ -81,7 +85,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("kinds")
-        names = [name for name in kind_names() if not marker or any(word in name for word in marker.args)]
+        names = [
+            name for name in kind_names() if not marker or any(word in name for word in marker.args)
+        ]
         metafunc.parametrize("kind", names or [None], indirect=True)
 
 

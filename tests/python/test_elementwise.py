@@ -5,7 +5,13 @@ from scipy.special import expit
 
 import onepass as op
 
-UNARY = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": expit, "relu": lambda x: np.maximum(x, 0)}
+UNARY = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sigmoid": expit,
+    "relu": lambda x: np.maximum(x, 0),
+}
 BINARY = ("add", "subtract", "multiply", "divide", "minimum", "maximum")
 
 
@@ -35,7 +41,9 @@ def test_operands_promote_as_in_pytorch(kind):
         for second in kind.floats:
             for shapes in (((2,), (2,)), ((2,), ()), ((), (2,)), ((), ())):
                 pairs = list(zip(shapes, (first, second), strict=True))
-                expected = torch.result_type(*(torch.ones(s, dtype=getattr(torch, d)) for s, d in pairs))
+                expected = torch.result_type(
+                    *(torch.ones(s, dtype=getattr(torch, d)) for s, d in pairs)
+                )
                 a, b = (kind.array(np.ones(shape), dtype) for shape, dtype in pairs)
                 for result in (op.add(a, b), op.add(b, a)):
                     kind.assert_is(result, a, str(expected).removeprefix("torch."))
@@ -47,7 +55,10 @@ def test_lists_and_integers_become_floats(kind):
     integers = kind.array([1, 3], "int32")
     kind.assert_is(op.exp(integers), integers, default)
     assert kind.host(op.divide(integers, 2)).tolist() == [0.5, 1.5]
-    for result in (op.add(kind.array([1, 2]), [0.5, 0.25]), op.add([0.5, 0.25], kind.array([1, 2]))):
+    for result in (
+        op.add(kind.array([1, 2]), [0.5, 0.25]),
+        op.add([0.5, 0.25], kind.array([1, 2])),
+    ):
         kind.assert_is(result, integers, default)
         assert kind.host(result).tolist() == [1.5, 2.25]
 

@@ -13,7 +13,12 @@ import torch
 
 import onepass as op
 
-DENSE_CALLS = (op.exp, op.pack_signs, lambda x: op.logsumexp(x, 1), lambda x: op.segment_softmax(x, ptr=[0, 5, 40]))
+DENSE_CALLS = (
+    op.exp,
+    op.pack_signs,
+    lambda x: op.logsumexp(x, 1),
+    lambda x: op.segment_softmax(x, ptr=[0, 5, 40]),
+)
 
 
 def awkward_numpy_arrays(clean, folder):
@@ -112,7 +117,9 @@ def test_threads_at_once(kind, rng):
 
 def run_python(code):
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
-    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, timeout=120, env=environment)
+    subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], check=True, timeout=120, env=environment
+    )
 
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])

@@ -23,11 +23,19 @@ def test_info(capsys):
 
 @pytest.mark.parametrize("framework", ["torch", "numpy"])
 def test_bench_runs_every_case_and_checks_it(capsys, framework):
-    assert main(["bench", *QUICK, "--framework", framework, "--peers", "numpy,torch", "--json"]) == 0
+    assert (
+        main(["bench", *QUICK, "--framework", framework, "--peers", "numpy,torch", "--json"]) == 0
+    )
     output = capsys.readouterr()
     results = json.loads(output.out)["results"]
     assert f"[{len(results)}/{len(results)}]" in output.err
-    assert {result["family"] for result in results} == {"logsumexp", "sparse", "signs", "update", "elementwise"}
+    assert {result["family"] for result in results} == {
+        "logsumexp",
+        "sparse",
+        "signs",
+        "update",
+        "elementwise",
+    }
     for result in results:
         assert not result["peer_failures"]
         assert result["error"] < (5e-3 if "16" in result["case"] else 1e-6), result["case"]
@@ -36,13 +44,20 @@ def test_bench_runs_every_case_and_checks_it(capsys, framework):
 def test_bench_filters_and_plots(capsys, tmp_path):
     chart = tmp_path / "chart.png"
     assert main(["bench", "tanh float32", *QUICK, "--peers", "numpy", "--plot", str(chart)]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == ["tanh", "elementwise:"]
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == [
+        "tanh",
+        "elementwise:",
+    ]
     assert chart.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["nonsense"], "no case has"), (["--peers", "x"], "unknown peer"), (["--json", "no/such/x"], "cannot write")],
+    [
+        (["nonsense"], "no case has"),
+        (["--peers", "x"], "unknown peer"),
+        (["--json", "no/such/x"], "cannot write"),
+    ],
 )
 def test_bench_refuses_bad_options(capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
@@ -53,7 +68,9 @@ def test_bench_refuses_bad_options(capsys, arguments, message):
 def test_the_stubs_match_the_module():
     stubs = (Path(op.__file__).parent / "_core.pyi").read_text()
     for name in (name for name in dir(op._core) if not name.startswith("_")):
-        assert any(f"\n{form}" in stubs for form in (f"def {name}(", f"{name}: ", f"class {name}(")), name
+        assert any(
+            f"\n{form}" in stubs for form in (f"def {name}(", f"{name}: ", f"class {name}(")
+        ), name
 
 
 def test_the_readme_example_runs(tmp_path):

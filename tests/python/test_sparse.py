@@ -46,12 +46,20 @@ def test_segments_as_lists(kind, assert_close):
         ({}, TypeError, "give exactly one of ptr and index"),
         ({"ptr": [0, 3], "index": [0, 0, 0]}, TypeError, "give exactly one"),
         ({"index": [0, -1, 0]}, ValueError, r"index\[1\] is -1"),
-        ({"index": [0, 1, 2], "num_segments": 2}, ValueError, r"index\[2\] is 2, but must be less than 2"),
+        (
+            {"index": [0, 1, 2], "num_segments": 2},
+            ValueError,
+            r"index\[2\] is 2, but must be less than 2",
+        ),
         ({"index": [0, 1]}, ValueError, "index has length 2, but values has 3 entries"),
         ({"index": [0.0, 1.0, 1.0]}, TypeError, "index must be int32 or int64, got float"),
         ({"ptr": [0, 2, 1, 3]}, ValueError, r"ptr\[2\] is 1"),
         ({"ptr": [0, 4]}, ValueError, r"ptr\[1\] is 4, past the end"),
-        ({"ptr": [0, 3], "num_segments": 2}, ValueError, "ptr has length 2, but needs one more than the 2"),
+        (
+            {"ptr": [0, 3], "num_segments": 2},
+            ValueError,
+            "ptr has length 2, but needs one more than the 2",
+        ),
     ],
 )
 def test_bad_segments(kind, options, error, message):
@@ -71,14 +79,20 @@ def make_sparse(kind, layout, rows, columns, values, shape):
     values = kind.array(values)
     if kind.library == "torch":
         pattern = (torch.stack([first, second]),) if layout == "coo" else (first, second)
-        return getattr(torch, f"sparse_{layout}_tensor")(*pattern, values, shape, check_invariants=False)
-    module = importlib.import_module("cupyx.scipy.sparse" if kind.library == "cupy" else "scipy.sparse")
+        return getattr(torch, f"sparse_{layout}_tensor")(
+            *pattern, values, shape, check_invariants=False
+        )
+    module = importlib.import_module(
+        "cupyx.scipy.sparse" if kind.library == "cupy" else "scipy.sparse"
+    )
     data = (values, (first, second)) if layout == "coo" else (values, second, first)
     return getattr(module, f"{layout}_matrix")(data, shape=shape)
 
 
 def stored(kind, a):
-    return kind.host(a.data if kind.library != "torch" else a._values() if a.is_sparse else a.values())
+    return kind.host(
+        a.data if kind.library != "torch" else a._values() if a.is_sparse else a.values()
+    )
 
 
 @sparse_kinds
@@ -102,7 +116,9 @@ def test_sparse_softmax(kind, rng, assert_close, layout, axis, coalesced):
     assert type(result) is type(a)
     assert getattr(result, "layout", None) == getattr(a, "layout", None)
     assert len(stored(kind, result)) == len(np.unique(places))
-    assert_close(kind.host(result.to_dense() if kind.library == "torch" else result.toarray()), expected)
+    assert_close(
+        kind.host(result.to_dense() if kind.library == "torch" else result.toarray()), expected
+    )
     np.testing.assert_equal(stored(kind, a), before)
 
 
@@ -111,7 +127,9 @@ def test_sparse_softmax(kind, rng, assert_close, layout, axis, coalesced):
 def test_no_stored_entries(kind, layout):
     nothing = np.zeros(0, np.int64)
     for axis in (0, 1):
-        result = op.sparse_softmax(make_sparse(kind, layout, nothing, nothing, nothing, (4, 5)), axis)
+        result = op.sparse_softmax(
+            make_sparse(kind, layout, nothing, nothing, nothing, (4, 5)), axis
+        )
         assert result.shape == (4, 5)
         assert len(stored(kind, result)) == 0
 
@@ -127,7 +145,9 @@ def test_coo_of_higher_rank_with_dense_axes(kind, rng, assert_close, axis):
 
 
 def test_a_shape_whose_product_passes_2_to_the_63():
-    a = scipy.sparse.coo_array(([1.0, 1.0, 5.0], ([2**39, 3, 3], [2**35, 2**35, 0])), (2**40, 2**40))
+    a = scipy.sparse.coo_array(
+        ([1.0, 1.0, 5.0], ([2**39, 3, 3], [2**35, 2**35, 0])), (2**40, 2**40)
+    )
     assert op.sparse_softmax(a, 0).data.tolist() == [1, 0.5, 0.5]
 
 

@@ -15,7 +15,11 @@ def test_a_side_stream_whose_producer_is_still_running(kind):
     index = kind.array([1, 0, 1, 0], "int64")
     side = torch.cuda.Stream()
     torch.cuda.synchronize()
-    current = torch.cuda.stream(side) if kind.library == "torch" else kind.xp.cuda.ExternalStream(side.cuda_stream)
+    current = (
+        torch.cuda.stream(side)
+        if kind.library == "torch"
+        else kind.xp.cuda.ExternalStream(side.cuda_stream)
+    )
     with current:
         for _ in range(2):  # The first round loads the kernels, which waits for the device.
             with torch.cuda.stream(side):
@@ -29,10 +33,18 @@ def test_a_side_stream_whose_producer_is_still_running(kind):
 
 @on_torch_cuda
 def test_graph_capture(kind):
-    x, index, ptr = kind.array(np.zeros(100000)), kind.array(np.arange(100000) % 4, "int64"), kind.array([0, 100000], "int64")
+    x, index, ptr = (
+        kind.array(np.zeros(100000)),
+        kind.array(np.arange(100000) % 4, "int64"),
+        kind.array([0, 100000], "int64"),
+    )
 
     def calls():
-        return op.logsumexp(x), op.segment_softmax(x, index=index, num_segments=4), op.segment_softmax(x, ptr=ptr)
+        return (
+            op.logsumexp(x),
+            op.segment_softmax(x, index=index, num_segments=4),
+            op.segment_softmax(x, ptr=ptr),
+        )
 
     calls()
     graph = torch.cuda.CUDAGraph()

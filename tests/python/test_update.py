@@ -14,7 +14,9 @@ def test_cast_is_bit_equal_to_pytorch(kind, rng):
         for target in kind.floats:
             result = op.cast(x, kind.dtype(target))
             kind.assert_is(result, x, target)
-            np.testing.assert_equal(kind.host(result), rounded.to(getattr(torch, target)).double().numpy())
+            np.testing.assert_equal(
+                kind.host(result), rounded.to(getattr(torch, target)).double().numpy()
+            )
 
 
 @pytest.mark.kinds("numpy", "torch", "cupy", "dpctl")

@@ -59,9 +59,13 @@ class Data:
         count = math.prod(shape)
         if self._pool is None or len(self._pool) < count + 64:
             drawn = np.random.default_rng(0).standard_normal(min(count, 1 << 24) + 67, np.float32)
-            self._pool = self.library.xp.tile(self.library.asarray(3 * drawn), (count // len(drawn) + 2,))
+            self._pool = self.library.xp.tile(
+                self.library.asarray(3 * drawn), (count // len(drawn) + 2,)
+            )
         self._turn = (self._turn + 1) % 64
-        return self.library.astype(self._pool[self._turn : self._turn + count].reshape(shape), dtype)
+        return self.library.astype(
+            self._pool[self._turn : self._turn + count].reshape(shape), dtype
+        )
 
     @staticmethod
     @functools.lru_cache(2)

@@ -19,20 +19,48 @@ class UsageError(Exception):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("filters", nargs="*", metavar="FILTER", help="run the cases whose family and name hold all words of any filter")
+    add(
+        "filters",
+        nargs="*",
+        metavar="FILTER",
+        help="run the cases whose family and name hold all words of any filter",
+    )
     add("--list", action="store_true", help="list the cases and stop")
     add("--device", choices=("cpu", "cuda", "xpu"), help="default: cuda if there is one, else cpu")
-    add("--framework", choices=tuple(LIBRARIES), help="whose arrays onepass gets; default: the first installed")
+    add(
+        "--framework",
+        choices=tuple(LIBRARIES),
+        help="whose arrays onepass gets; default: the first installed",
+    )
     add("--peers", default="all", help=f"all, none, or some of {','.join(PEERS)}")
-    add("--megabytes", type=int, default=256, help="the size of a large input, in MiB (default: 256)")
+    add(
+        "--megabytes",
+        type=int,
+        default=256,
+        help="the size of a large input, in MiB (default: 256)",
+    )
     add("--threads", type=int, help="CPU threads, for onepass and its peers")
     add("--seconds", type=float, default=0.2, help="time spent on each timing (default: 0.2)")
-    add("--json", nargs="?", const="-", metavar="FILE", help="write all results as JSON; without FILE, print only that")
-    add("--plot", nargs="?", const="onepass-bench.png", metavar="FILE", help="draw a chart; needs matplotlib")
+    add(
+        "--json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write all results as JSON; without FILE, print only that",
+    )
+    add(
+        "--plot",
+        nargs="?",
+        const="onepass-bench.png",
+        metavar="FILE",
+        help="draw a chart; needs matplotlib",
+    )
 
 
 def _select(filters: list[str], size: int) -> list[Case]:
-    cases = [case for module in (logsumexp, sparse, signs, elementwise) for case in module.cases(size)]
+    cases = [
+        case for module in (logsumexp, sparse, signs, elementwise) for case in module.cases(size)
+    ]
 
     def matches(case: Case, words: str) -> bool:
         own = f"{case.family} {case.title}".lower().replace(",", "").split()
@@ -52,14 +80,18 @@ def _parse_peers(given: str) -> list[str]:
 
 
 def _open(framework: str | None, device: str | None, threads: int) -> Library:
-    has_cuda = any(found["device"].startswith(("cuda", "rocm")) for found in _core.info()["devices"])
+    has_cuda = any(
+        found["device"].startswith(("cuda", "rocm")) for found in _core.info()["devices"]
+    )
     if device == "cuda" and not has_cuda:
         raise UsageError("onepass has no GPU here; `onepass info` says why")
     for where in [device] if device else ["cuda", "cpu"] if has_cuda else ["cpu"]:
         for name in [framework] if framework else LIBRARIES:
             if library := open_library(name, where, threads):
                 return library
-    raise UsageError(f"{framework or 'no array library'} is {'not ' * bool(framework)}installed with support for {where}")
+    raise UsageError(
+        f"{framework or 'no array library'} is {'not ' * bool(framework)}installed with support for {where}"
+    )
 
 
 def _limit_threads(threads: int) -> None:
@@ -69,7 +101,14 @@ def _limit_threads(threads: int) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    if min(arguments.megabytes, arguments.seconds, 1 if arguments.threads is None else arguments.threads) <= 0:
+    if (
+        min(
+            arguments.megabytes,
+            arguments.seconds,
+            1 if arguments.threads is None else arguments.threads,
+        )
+        <= 0
+    ):
         raise UsageError("--megabytes, --seconds and --threads must be positive")
     if arguments.plot and not is_installed("matplotlib"):
         raise UsageError("--plot needs matplotlib: pip install matplotlib")
@@ -101,13 +140,21 @@ def run(arguments: argparse.Namespace) -> int:
     library = _open(arguments.framework, arguments.device, info["threads"])
     bench = Bench(library, peers, size, info["threads"], arguments.seconds)
     on_cpu = library.device == "cpu"
-    hardware = f"CPU, {info['instruction_set']}, {info['threads']} threads" if on_cpu else info["devices"][0]["name"]
-    show = functools.partial(print, file=sys.stderr if arguments.json == "-" else sys.stdout, flush=True)
+    hardware = (
+        f"CPU, {info['instruction_set']}, {info['threads']} threads"
+        if on_cpu
+        else info["devices"][0]["name"]
+    )
+    show = functools.partial(
+        print, file=sys.stderr if arguments.json == "-" else sys.stdout, flush=True
+    )
     show(f"{hardware}; {library.name} arrays; copy bandwidth {bench.bandwidth / 1e9:.1f} GB/s")
     show(f"peers: {', '.join(bench.peers) or 'none'}")
     runnable = [case for case in cases if bench.can_run(case)]
     if len(runnable) < len(cases):
-        show(f"left out: {len(cases) - len(runnable)} cases that need another library, such as ml_dtypes or scipy")
+        show(
+            f"left out: {len(cases) - len(runnable)} cases that need another library, such as ml_dtypes or scipy"
+        )
     show(report.HEADER)
 
     results = []
@@ -119,7 +166,12 @@ def run(arguments: argparse.Namespace) -> int:
         show(line)
 
     if arguments.json:
-        setup = {"version": info["version"], "hardware": hardware, "framework": library.name, "copy_bytes_per_second": bench.bandwidth}
+        setup = {
+            "version": info["version"],
+            "hardware": hardware,
+            "framework": library.name,
+            "copy_bytes_per_second": bench.bandwidth,
+        }
         text = report.to_json(setup, results)
         print(text) if arguments.json == "-" else Path(arguments.json).write_text(text)
     if arguments.plot:

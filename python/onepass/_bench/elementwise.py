@@ -33,7 +33,9 @@ def _operands(data: Data, dtype: str, form: str) -> tuple[Any, ...]:
     if form == "with a row of 1001":
         return data.normal((count // 1001 + 1, 1001), dtype), data.normal((1001,), dtype)
     if form == "with a column":
-        return data.normal((count // 768 + 1, 768), dtype), data.normal((count // 768 + 1, 1), dtype)
+        return data.normal((count // 768 + 1, 768), dtype), data.normal(
+            (count // 768 + 1, 1), dtype
+        )
     if form == "with a transpose":
         side = math.isqrt(count) + 3
         return data.normal((side, side), dtype), data.normal((side, side), dtype).T
@@ -58,10 +60,14 @@ def _elementwise(name: str, dtype: str, form: str = "") -> Case:
             return to_float64(result[last]), formula(np, *parts)
 
         def numexpr(xp: Any, *arrays: Any) -> Any:
-            return importlib.import_module("numexpr").evaluate(expression, dict(zip("ab", arrays, strict=False)))
+            return importlib.import_module("numexpr").evaluate(
+                expression, dict(zip("ab", arrays, strict=False))
+            )
 
         peers = {
-            **dict.fromkeys(("torch", "torch.compile"), lambda xp, *arrays: getattr(xp, name)(*arrays)),
+            **dict.fromkeys(
+                ("torch", "torch.compile"), lambda xp, *arrays: getattr(xp, name)(*arrays)
+            ),
             **dict.fromkeys(("jax", "cupy", "numpy"), formula),
         }
         if ITEM_BYTES[dtype] > 2:
@@ -89,11 +95,18 @@ def _cast(dtype: str, target: str, count: int = 0) -> Case:
 
         return Job((x,), ours, len(x) * (ITEM_BYTES[dtype] + ITEM_BYTES[target]), peers, check)
 
-    return Case("update", f"cast{f' of {count}' if count else ''} to {target} from", dtype, make, count > 0)
+    return Case(
+        "update", f"cast{f' of {count}' if count else ''} to {target} from", dtype, make, count > 0
+    )
 
 
 def cases(size: int) -> Iterator[Case]:
-    for dtype, target in (("float32", "bfloat16"), ("float32", "float16"), ("float16", "float32"), ("float64", "float32")):
+    for dtype, target in (
+        ("float32", "bfloat16"),
+        ("float32", "float16"),
+        ("float16", "float32"),
+        ("float64", "float32"),
+    ):
         yield _cast(dtype, target)
         yield with_out(_cast(dtype, target))
     yield _cast("float32", "float16", 1000)

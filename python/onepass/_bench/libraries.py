@@ -120,7 +120,11 @@ class Jax(Library):
         self.jax.block_until_ready(result)
 
     def adopt(self, array: Any, owner: Library) -> Any:
-        return self.xp.asarray(array) if owner.name == "numpy" else self.xp.from_dlpack(array.contiguous() if owner.name == "torch" else array)
+        return (
+            self.xp.asarray(array)
+            if owner.name == "numpy"
+            else self.xp.from_dlpack(array.contiguous() if owner.name == "torch" else array)
+        )
 
 
 # In the order in which they are preferred for our own calls.

@@ -51,7 +51,9 @@ class Result:
 
 
 class Bench:
-    def __init__(self, library: Library, peers: list[str], size: int, threads: int, budget: float) -> None:
+    def __init__(
+        self, library: Library, peers: list[str], size: int, threads: int, budget: float
+    ) -> None:
         self.library = library
         self.budget = budget
         self.data = Data(library, size)
@@ -68,7 +70,9 @@ class Bench:
         return (
             (not case.needs or self.library.name in case.needs)
             and self.library.has_dtype("bfloat16" if "bfloat16" in case.title else case.dtype)
-            and (self.library.name != "numpy" or "sparse_" not in case.name or is_installed("scipy"))
+            and (
+                self.library.name != "numpy" or "sparse_" not in case.name or is_installed("scipy")
+            )
         )
 
     def measure(self, case: Case, progress: Callable[[str], None]) -> Result:

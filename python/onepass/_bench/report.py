@@ -34,13 +34,16 @@ def summary(results: list[Result]) -> list[str]:
     for family in dict.fromkeys(result.family for result in results):
         ratios = [r.speedup for r in results if r.family == family and r.speedup]
         if ratios:
-            lines.append(f"{family}: {statistics.geometric_mean(ratios):.2f}x the best peer (geometric mean of {len(ratios)})")
+            lines.append(
+                f"{family}: {statistics.geometric_mean(ratios):.2f}x the best peer (geometric mean of {len(ratios)})"
+            )
     return lines
 
 
 def to_json(setup: dict[str, Any], results: list[Result]) -> str:
     rows = [
-        dataclasses.asdict(r) | {"floor_share": r.floor_share, "best_peer": r.best_peer, "speedup": r.speedup}
+        dataclasses.asdict(r)
+        | {"floor_share": r.floor_share, "best_peer": r.best_peer, "speedup": r.speedup}
         for r in results
     ]
     return json.dumps(setup | {"results": rows}, indent=1)
@@ -50,16 +53,22 @@ def plot(title: str, results: list[Result], path: Path) -> None:
     """Speed against the best peer, or against the floor if no peer ran."""
     compared = [(r, r.speedup) for r in results if r.speedup]
     bars = compared or [(r, r.floor_share) for r in results if r.floor_share]
-    figure = importlib.import_module("matplotlib.figure").Figure((9, 1.2 + 0.26 * len(bars)), layout="constrained")
+    figure = importlib.import_module("matplotlib.figure").Figure(
+        (9, 1.2 + 0.26 * len(bars)), layout="constrained"
+    )
     axes = figure.subplots()
     families = list(dict.fromkeys(r.family for r, _ in bars))
     drawn = axes.barh(
-        [r.case for r, _ in bars], [value for _, value in bars], color=[f"C{families.index(r.family)}" for r, _ in bars]
+        [r.case for r, _ in bars],
+        [value for _, value in bars],
+        color=[f"C{families.index(r.family)}" for r, _ in bars],
     )
     labels = [f"{value:.1f}x {r.best_peer}" if compared else f"{value:.0%}" for r, value in bars]
     axes.bar_label(drawn, labels, padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.margins(x=0.2, y=0.01)
-    axes.set(title=title, xlabel="speed against the best peer" if compared else "share of the floor")
+    axes.set(
+        title=title, xlabel="speed against the best peer" if compared else "share of the floor"
+    )
     figure.savefig(path)

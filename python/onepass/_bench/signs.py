@@ -36,7 +36,9 @@ def _pack(dtype: str, count: int = 0) -> Case:
 def _unpack(dtype: str, count: int = 0) -> Case:
     def make(data: Data) -> Job:
         library = data.library
-        host = np.random.default_rng(3).integers(0, 256, (count or data.count(dtype)) // 8, np.uint8)
+        host = np.random.default_rng(3).integers(
+            0, 256, (count or data.count(dtype)) // 8, np.uint8
+        )
 
         def torch_unpack(xp: Any, bits: Any) -> Any:
             shifts = xp.arange(7, -1, -1, dtype=xp.uint8, device=bits.device)
@@ -49,13 +51,17 @@ def _unpack(dtype: str, count: int = 0) -> Case:
             return _core.unpack_signs(bits, dtype=dtype, out=out)
 
         def check(result: Any) -> tuple[Any, Any]:
-            return library.to_float64(result[-_CHECKED:]), np.unpackbits(host[-_CHECKED // 8 :]) * 2.0 - 1
+            return library.to_float64(result[-_CHECKED:]), np.unpackbits(
+                host[-_CHECKED // 8 :]
+            ) * 2.0 - 1
 
         peers = {
             **dict.fromkeys(("torch", "torch.compile"), torch_unpack),
             **dict.fromkeys(("jax", "cupy", "numpy"), unpack),
         }
-        return Job((library.asarray(host),), ours, len(host) * (1 + 8 * ITEM_BYTES[dtype]), peers, check)
+        return Job(
+            (library.asarray(host),), ours, len(host) * (1 + 8 * ITEM_BYTES[dtype]), peers, check
+        )
 
     return Case("signs", "unpack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
 

@@ -22,7 +22,9 @@ def _scatter_peers(groups: int) -> dict[str, Callable[..., Any]]:
     def torch_scatter(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
         spread = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
         zeros = values.new_zeros((groups, *values.shape[1:]))
-        terms = (values - zeros.scatter_reduce(0, spread, values, "amax", include_self=False)[index]).exp()
+        terms = (
+            values - zeros.scatter_reduce(0, spread, values, "amax", include_self=False)[index]
+        ).exp()
         return terms / zeros.scatter_add(0, spread, terms)[index]
 
     def jax_segments(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
@@ -31,7 +33,9 @@ def _scatter_peers(groups: int) -> dict[str, Callable[..., Any]]:
         return terms / ops.segment_sum(terms, index, groups)[index]
 
     def pyg(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
-        return importlib.import_module("torch_geometric.utils").softmax(values, index, num_nodes=groups)
+        return importlib.import_module("torch_geometric.utils").softmax(
+            values, index, num_nodes=groups
+        )
 
     return {"torch.compile": torch_scatter, "jax": jax_segments, "pyg": pyg}
 
@@ -40,14 +44,18 @@ def _sparse_array(data: Data, layout: str, values: Any, rows: Any, columns: Any,
     library = data.library
     shape = (len(ptr) - 1, int(columns.max()) + 1)
     if library.name != "torch":
-        module = importlib.import_module("scipy.sparse" if library.name == "numpy" else "cupyx.scipy.sparse")
+        module = importlib.import_module(
+            "scipy.sparse" if library.name == "numpy" else "cupyx.scipy.sparse"
+        )
         if layout == "coo":
             return module.coo_matrix((values, (rows, columns)), shape)
         return module.csr_matrix((values, columns, ptr), shape)
     if layout == "csr":
         return library.xp.sparse_csr_tensor(ptr, columns, values, shape, check_invariants=False)
     coordinates = library.xp.stack([rows, columns])
-    return library.xp.sparse_coo_tensor(coordinates, values, shape, check_invariants=False, is_coalesced=True)
+    return library.xp.sparse_coo_tensor(
+        coordinates, values, shape, check_invariants=False, is_coalesced=True
+    )
 
 
 def _case(name: str, dtype: str, given: str, heads: int = 1, entries: int = 0) -> Case:

@@ -46,12 +46,17 @@ def copy_bandwidth(library: Library, size: int, threads: int, budget: float) -> 
         times.append(seconds_per_call(source.copy, library.wait, budget))
     if library.device == "cpu":
         # The C library's memcpy, on all threads. It bypasses the caches, and often wins.
-        parts = [(np.ones(size // threads, np.uint8), np.ones(size // threads, np.uint8)) for _ in range(threads)]
+        parts = [
+            (np.ones(size // threads, np.uint8), np.ones(size // threads, np.uint8))
+            for _ in range(threads)
+        ]
 
         def copy_often(part: tuple[Any, Any]) -> None:
             for _ in range(_SAMPLES):
                 np.copyto(*part)
 
         with ThreadPoolExecutor(threads) as pool:
-            times.append(seconds_per_call(lambda: pool.map(copy_often, parts), list, 3 * budget) / _SAMPLES)
+            times.append(
+                seconds_per_call(lambda: pool.map(copy_often, parts), list, 3 * budget) / _SAMPLES
+            )
     return 2 * size / min(times)

@@ -78,7 +78,8 @@ struct ColumnsKernel : KernelOf<T> {
       const int64_t stride = row_stride * geometry.fold * geometry.rows;
       const std::byte* next = data + slabs.offset(slab) + (start + y * geometry.fold) * row_stride +
                               (column + x * pack) * sizeof(T);
-      for (int left = rows * geometry.tile_width - lane * pack; left > 0; left -= rows_per_step * step) {
+      for (int left = rows * geometry.tile_width - lane * pack; left > 0;
+           left -= rows_per_step * step) {
         add_step(next, stride, left, step, states);
         next += rows_per_step * stride;
       }
@@ -127,7 +128,8 @@ struct ColumnsKernel : KernelOf<T> {
       raise_shift(states[i].shift, states[i].sum, maximum);
       F sum = term(element<T>(packs[0].at, i), states[i].shift);
       ONEPASS_UNROLL
-      for (int r = 1; r < rows_per_step; ++r) sum += term(element<T>(packs[r].at, i), states[i].shift);
+      for (int r = 1; r < rows_per_step; ++r)
+        sum += term(element<T>(packs[r].at, i), states[i].shift);
       states[i].sum += sum;
     }
   }
@@ -135,12 +137,15 @@ struct ColumnsKernel : KernelOf<T> {
 
 Geometry geometry_for(int64_t length, int64_t width, int pack, bool contiguous) {
   int64_t fold = pack / std::gcd<int64_t>(width, pack);
-  if (!contiguous || fold * width > block_threads / 2 * pack || length < rows_per_step * fold) fold = 1;
+  if (!contiguous || fold * width > block_threads / 2 * pack || length < rows_per_step * fold)
+    fold = 1;
   const int64_t row_packs = ceil_div(fold * width, pack);
   const int64_t long_rows = length / fold;
   // Even a short slab gets enough threads to read a line of the cache together.
-  const int64_t wanted_rows = std::max(long_rows / rows_per_thread, std::min(ceil_div<int64_t>(8, row_packs), long_rows));
-  const int64_t most_packs = fold > 1 ? row_packs : std::max(block_threads / ceil_pow2(wanted_rows), least_packs);
+  const int64_t wanted_rows =
+      std::max(long_rows / rows_per_thread, std::min(ceil_div<int64_t>(8, row_packs), long_rows));
+  const int64_t most_packs =
+      fold > 1 ? row_packs : std::max(block_threads / ceil_pow2(wanted_rows), least_packs);
   const int64_t tiles = ceil_div(row_packs, most_packs);
   const int64_t packs = tiles > 1 ? round_up(ceil_div(row_packs, tiles), 2) : row_packs;
   const int64_t most_rows = block_threads / packs;
@@ -156,16 +161,27 @@ void launch_columns(Call& call, const LogsumexpTask& task, const View& slabs, Ge
   const int64_t width = task.inner.shape.back();
   const int64_t rows_at_once = int64_t{geometry.rows} * geometry.fold;
   const int64_t wanted = std::max(rows_per_thread * rows_at_once, least_part_length(task.x.dtype));
-  const int64_t chunk_length =
-      round_up(ceil_div(length, std::max<int64_t>(length / wanted, 1)), rows_per_step * rows_at_once);
+  const int64_t chunk_length = round_up(ceil_div(length, std::max<int64_t>(length / wanted, 1)),
+                                        rows_per_step * rows_at_once);
   const int64_t chunks = ceil_div(length, chunk_length);
   const int64_t tiles = ceil_div(width, geometry.tile_width);
   const int64_t units = slabs.size() * chunks;
   const Results<Wide<T>> results(call, task.out, task.reduced.size() / length * chunks);
   launch(call, ceil_div(units, geometry.slabs) * tiles,
-         ColumnsKernel<T, aligned>{{}, geometry, units, Divisor(tiles), Divisor(chunks), Divisor(results.parts),
-                                   length, chunk_length, width, task.reduced.byte_strides.back(), task.x.data,
-                                   {extent_of(task.x)}, Indexer(slabs), results});
+         ColumnsKernel<T, aligned>{{},
+                                   geometry,
+                                   units,
+                                   Divisor(tiles),
+                                   Divisor(chunks),
+                                   Divisor(results.parts),
+                                   length,
+                                   chunk_length,
+                                   width,
+                                   task.reduced.byte_strides.back(),
+                                   task.x.data,
+                                   {extent_of(task.x)},
+                                   Indexer(slabs),
+                                   results});
   merge_parts(call, results, task.out);
 }
 
@@ -181,7 +197,8 @@ bool reduce_columns(Call& call, const LogsumexpTask& task) {
     return false;
   }
   const View slabs = join_axes({{&task.outer, 0}, {&task.inner, 1}, {&task.reduced, 1}});
-  const Geometry geometry = geometry_for(length, width, static_cast<int>(16 / size), row_stride == width * size);
+  const Geometry geometry =
+      geometry_for(length, width, static_cast<int>(16 / size), row_stride == width * size);
   const bool aligned = is_aligned(slabs, 16) && row_stride * geometry.fold % 16 == 0 &&
                        width * (geometry.fold > 1 ? length : 1) * size % 16 == 0;
   with_float_type(task.x.dtype, [&](auto stored) {

@@ -57,7 +57,9 @@ struct Team {
     return {bits_of(std::min<int64_t>(ceil_div(count, each), most) - 1)};
   }
   [[nodiscard]] constexpr int size() const { return 1 << bits; }
-  [[nodiscard]] int64_t blocks_for(int64_t teams) const { return ceil_div(teams, block_threads >> bits); }
+  [[nodiscard]] int64_t blocks_for(int64_t teams) const {
+    return ceil_div(teams, block_threads >> bits);
+  }
 
   template <class Block>
   ONEPASS_DEVICE int64_t index(const Block& block) const {
@@ -77,7 +79,8 @@ struct Team {
   template <class Block, class F>
   ONEPASS_DEVICE State<F> merge(const Block& block, State<F> state, Exchange<F>& exchange) const {
     if (bits == 0) return state;
-    const F shift = reduce_lanes(block, state.shift, size(), exchange.shifts, [](F a, F b) { return Max(a, b); });
+    const F shift = reduce_lanes(block, state.shift, size(), exchange.shifts,
+                                 [](F a, F b) { return Max(a, b); });
     const F sum = state.sum * term(state.shift, shift);
     return {shift, reduce_lanes(block, sum, size(), exchange.sums, [](F a, F b) { return a + b; })};
   }
@@ -104,7 +107,8 @@ struct ItemsKernel : KernelOf<F> {
     const int64_t chunk = count.divide(team.index(block), result);
     const int64_t end = least((chunk + 1) * chunk_length, length);
     State<F> state = empty_state<F>();
-    for (int64_t first = chunk * chunk_length + team.lane(block); first < end; first += batch * team.size()) {
+    for (int64_t first = chunk * chunk_length + team.lane(block); first < end;
+         first += batch * team.size()) {
       State<F> items[batch];
       source.read(result, first, team.size(), end, items);
       F maximum = items[0].shift;
@@ -113,11 +117,13 @@ struct ItemsKernel : KernelOf<F> {
       raise_shift(state.shift, state.sum, maximum);
       F sum = 0;
       ONEPASS_UNROLL
-      for (int i = 0; i < batch; ++i) sum = MulAdd(items[i].sum, term(items[i].shift, state.shift), sum);
+      for (int i = 0; i < batch; ++i)
+        sum = MulAdd(items[i].sum, term(items[i].shift, state.shift), sum);
       state.sum += sum;
     }
     state = team.merge(block, state, shared);
-    if (chunk < results.parts && team.lane(block) == 0) results.put(result * results.parts + chunk, state);
+    if (chunk < results.parts && team.lane(block) == 0)
+      results.put(result * results.parts + chunk, state);
   }
 };
 
@@ -127,10 +133,12 @@ struct PartialStates {
   int64_t parts;
 
   template <int batch>
-  ONEPASS_DEVICE void read(int64_t result, int64_t first, int step, int64_t end, State<F> (&items)[batch]) const {
+  ONEPASS_DEVICE void read(int64_t result, int64_t first, int step, int64_t end,
+                           State<F> (&items)[batch]) const {
     ONEPASS_UNROLL
     for (int i = 0; i < batch; ++i) {
-      items[i] = first + i * step < end ? states[result * parts + first + i * step] : empty_state<F>();
+      items[i] =
+          first + i * step < end ? states[result * parts + first + i * step] : empty_state<F>();
     }
   }
 };

@@ -40,7 +40,8 @@ struct RowsKernel : KernelOf<T> {
     const int lead = team.lane(block) * pack;
     const int step = team.size() * pack;
     const std::byte* next = data + rows.offset(row) + (start + lead) * sizeof(T);
-    int left = unit < units ? static_cast<int>(least<int64_t>(chunk_length, length - start)) - lead : 0;
+    int left =
+        unit < units ? static_cast<int>(least<int64_t>(chunk_length, length - start)) - lead : 0;
 
     State<F> state = empty_state<F>();
     for (; left > 0; left -= packs_per_step * step, next += packs_per_step * step * sizeof(T)) {
@@ -50,11 +51,13 @@ struct RowsKernel : KernelOf<T> {
     if (unit < units && lead == 0) results.put(unit, state);
   }
 
-  ONEPASS_DEVICE void add_step(const std::byte* address, int left, int step, State<F>& state) const {
+  ONEPASS_DEVICE void add_step(const std::byte* address, int left, int step,
+                               State<F>& state) const {
     typename Reader::Loaded loaded[packs_per_step];
     ONEPASS_UNROLL
     for (int p = 0; p < packs_per_step; ++p) {
-      if (p * step < left) loaded[p] = reader.start(address + p * step * static_cast<int>(sizeof(T)));
+      if (p * step < left)
+        loaded[p] = reader.start(address + p * step * static_cast<int>(sizeof(T)));
     }
     Words<16> packs[packs_per_step];
     F maximum = -infinity<F>;
@@ -83,7 +86,8 @@ void launch_rows(Call& call, const LogsumexpTask& task, const View& rows) {
   constexpr int pack = pack_size<T>;
   const int64_t length = task.reduced.shape.back();
   const int64_t chunks = ceil_div<int64_t>(length * sizeof(T), chunk_bytes);
-  const int64_t chunk_length = round_up(ceil_div(length, chunks), chunks > 1 ? warp_team * pack : pack);
+  const int64_t chunk_length =
+      round_up(ceil_div(length, chunks), chunks > 1 ? warp_team * pack : pack);
   const int64_t packs = chunk_length / pack;
   const Team team{std::max(Team::for_work(packs, packs_per_step, warp_team).bits,
                            Team::for_work(packs, packs_per_step * steps_per_warp).bits)};
@@ -91,8 +95,16 @@ void launch_rows(Call& call, const LogsumexpTask& task, const View& rows) {
   const int64_t units = rows.size() * used_chunks;
   const Results<Wide<T>> results(call, task.out, units / task.out.size());
   launch(call, team.blocks_for(units),
-         RowsKernel<T, aligned>{{}, team, units, Divisor(used_chunks), length, static_cast<int>(chunk_length),
-                                task.x.data, {extent_of(task.x)}, Indexer(rows), results});
+         RowsKernel<T, aligned>{{},
+                                team,
+                                units,
+                                Divisor(used_chunks),
+                                length,
+                                static_cast<int>(chunk_length),
+                                task.x.data,
+                                {extent_of(task.x)},
+                                Indexer(rows),
+                                results});
   merge_parts(call, results, task.out);
 }
 

@@ -52,16 +52,19 @@ struct SlabsKernel : KernelOf<T> {
     }
     block.barrier();
 
-    if (width == 1 && length <= unrolled_length) return reduce_unrolled<1>(block, first, count, shared);
+    if (width == 1 && length <= unrolled_length)
+      return reduce_unrolled<1>(block, first, count, shared);
     for (int result = block.thread(); result < count * width; result += block_threads) {
       const int slab = width == 1 ? result : result / width;
       const T* const top = values + result + slab * (length - 1) * width;
-      results.put(first * width + result, reduce(length, [&](int i) { return widen(top[i * width]); }));
+      results.put(first * width + result,
+                  reduce(length, [&](int i) { return widen(top[i * width]); }));
     }
   }
 
   template <bool aligned, int batch, class Block>
-  ONEPASS_DEVICE void stage(const Block& block, const std::byte* address, int elements, Shared& shared) const {
+  ONEPASS_DEVICE void stage(const Block& block, const std::byte* address, int elements,
+                            Shared& shared) const {
     const PackReader<T, aligned> reader{extent};
     const int packs = ceil_div(elements, pack_size<T>);
     ONEPASS_ROLLED
@@ -69,11 +72,13 @@ struct SlabsKernel : KernelOf<T> {
       typename PackReader<T, aligned>::Loaded loaded[batch];
       ONEPASS_UNROLL
       for (int p = 0; p < batch; ++p) {
-        if (first + p * block_threads < packs) loaded[p] = reader.start(address + (first + p * block_threads) * 16);
+        if (first + p * block_threads < packs)
+          loaded[p] = reader.start(address + (first + p * block_threads) * 16);
       }
       ONEPASS_UNROLL
       for (int p = 0; p < batch; ++p) {
-        if (first + p * block_threads < packs) shared.packs[first + p * block_threads] = reader.finish(loaded[p]);
+        if (first + p * block_threads < packs)
+          shared.packs[first + p * block_threads] = reader.finish(loaded[p]);
       }
     }
   }
@@ -89,7 +94,8 @@ struct SlabsKernel : KernelOf<T> {
   }
 
   template <int n, class Block>
-  ONEPASS_DEVICE void reduce_unrolled(const Block& block, int64_t first, int count, const Shared& shared) const {
+  ONEPASS_DEVICE void reduce_unrolled(const Block& block, int64_t first, int count,
+                                      const Shared& shared) const {
     if constexpr (n < unrolled_length) {
       if (length > n) return reduce_unrolled<n + 1>(block, first, count, shared);
     }
@@ -109,8 +115,10 @@ struct SlabsKernel : KernelOf<T> {
 // and suit the other methods.
 bool fits(int64_t length, int64_t width, int64_t size) {
   const int64_t bytes = length * width * size;
-  if (width == 1) return length <= unrolled_length || (bytes <= longest_row_bytes && bytes % 16 != 0);
-  return length <= longest_slab && width * size < widest_slab_bytes && (bytes <= 32 || bytes % 32 != 0);
+  if (width == 1)
+    return length <= unrolled_length || (bytes <= longest_row_bytes && bytes % 16 != 0);
+  return length <= longest_slab && width * size < widest_slab_bytes &&
+         (bytes <= 32 || bytes % 32 != 0);
 }
 
 }  // namespace
@@ -126,9 +134,16 @@ bool reduce_slabs(Call& call, const LogsumexpTask& task) {
     const int64_t per_block = most - most % pack_size<T>;
     const int64_t slabs = task.outer.size();
     launch(call, ceil_div(slabs, per_block),
-           SlabsKernel<T>{{}, slabs, static_cast<int>(per_block), static_cast<int>(length),
-                          static_cast<int>(width), task.x.data, is_flat(task.x), extent_of(task.x),
-                          Indexer(task.x), Results<Wide<T>>(call, task.out, 1)});
+           SlabsKernel<T>{{},
+                          slabs,
+                          static_cast<int>(per_block),
+                          static_cast<int>(length),
+                          static_cast<int>(width),
+                          task.x.data,
+                          is_flat(task.x),
+                          extent_of(task.x),
+                          Indexer(task.x),
+                          Results<Wide<T>>(call, task.out, 1)});
   });
   return true;
 }
