@@ -58,9 +58,7 @@ target_compile_definitions(onepass_objects PUBLIC ONEPASS_VERSION="${PROJECT_VER
 
 include(cmake/gpu.cmake)
 
-if(NOT SKBUILD)
-  include(cmake/library.cmake)
-endif()
+include(cmake/library.cmake)
 if(ONEPASS_PYTHON)
   add_subdirectory(python)
 endif()

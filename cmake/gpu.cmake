@@ -16,6 +16,7 @@ endif()
 set(gpu_sources
   src/gpu/abilities.cpp
   src/gpu/elementwise.cpp
+  src/gpu/indexer.cpp
   src/gpu/logsumexp.cpp
   src/gpu/logsumexp/columns.cpp
   src/gpu/logsumexp/rows.cpp

@@ -96,7 +96,10 @@ const View& Frame::given_result(nb::handle out) {
         result_framework_->adapter.attr("stand_in")(text(function, ": out").c_str(), out);
     result_framework_->describe(argument, result_, true);
   }
-  check_framework("out", result_framework_, result_.view);
+  // A number on the host belongs to no framework.
+  const View& first = inputs_[0].view;
+  if (first.rank() > 0 || first.device.type != DeviceType::cpu)
+    check_framework("out", result_framework_, result_.view);
   return result_.view;
 }
 

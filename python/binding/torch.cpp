@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "core/layout.h"
 #include "core/text.h"
 #include "framework.h"
 
@@ -77,6 +78,8 @@ class Torch final : public Framework {
       result.view = View(nullptr, dtype, shape);
       if (make_small(result)) return result;
     }
+    // Where empty_like gives the same, it takes less time.
+    same_order |= shape == like.view.shape && is_flat(merged(like.view));
     const bool converts = dtype != like.view.dtype;
     const nb::handle dtype_object = dtypes_.get(adapter, dtype);
     const size_t positional = same_order ? 1 : 3;

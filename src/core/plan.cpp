@@ -7,17 +7,10 @@
 namespace onepass {
 namespace {
 
-// Operands that disagree on the fastest axis are walked in squares of this side: 64 rows of two
-// or more cache lines stay in the first cache of a CPU and of a GPU.
-constexpr int64_t square_side = 64;
-
-template <class Body>
-void for_each_view(MapTask& task, Body&& body) {
-  for (MapInput& input : task.inputs) {
-    if (input.array.data != nullptr) body(input.array);
-  }
-  body(task.out);
-}
+// Up to this many elements stay in a cache in whatever order they are read.
+constexpr int64_t cached_elements = 1 << 14;
+// Rectangles of narrower planes would be mostly empty.
+constexpr int64_t narrowest_plane = 16;
 
 // An axis along which an input moves less than along the last one, or -1.
 int rival_axis(const MapTask& task) {
@@ -34,28 +27,6 @@ int rival_axis(const MapTask& task) {
     if (best != last) return best;
   }
   return -1;
-}
-
-// Along one axis: `count` pieces of `length`, from `start`.
-struct Cut {
-  int64_t start;
-  int64_t count;
-  int64_t length;
-};
-
-Cut cut_axis(int64_t extent, bool rest) {
-  const int64_t whole = extent / square_side;
-  return rest ? Cut{whole * square_side, 1, extent % square_side} : Cut{0, whole, square_side};
-}
-
-// Leaves the piece's number in the axis's place, and appends an axis that runs inside the piece.
-void apply_cut(View& view, int axis, const Cut& cut) {
-  const int64_t stride = view.byte_strides[axis];
-  view.data += cut.start * stride;
-  view.shape[axis] = cut.count;
-  view.byte_strides[axis] = cut.length * stride;
-  view.shape.push_back(cut.length);
-  view.byte_strides.push_back(stride);
 }
 
 Dims concatenate(Dims first, const Dims& second) {
@@ -91,37 +62,27 @@ DType promote(const View& a, const View& b) {
   return a.dtype == b.dtype ? a.dtype : std::max({a.dtype, b.dtype, DType::float32});
 }
 
-void plan_map(MapTask& task, void (*run)(void* user, const MapTask& part), void* user) {
-  const auto finish = [&](MapTask& part) {
-    for_each_view(part, [](View& view) { view = merged(view); });
-    run(user, part);
-  };
-  if (task.out.rank() <= 1 && (task.out.rank() == 0 || task.out.byte_strides[0] > 0)) {
-    return finish(task);
+void plan_map(MapTask& task) {
+  if (task.out.rank() > 1 || (task.out.rank() == 1 && task.out.byte_strides[0] < 0)) {
+    Dims axes;
+    for (int axis = 0; axis < task.out.rank(); ++axis) {
+      if (task.out.shape[axis] > 1) axes.push_back(axis);
+      if (task.out.byte_strides[axis] < 0)
+        task.for_each_view([&](View& view) { flip(view, axis); });
+    }
+    axes = by_falling_stride(task.out, axes);
+    if (axes != all_axes(task.out.rank()))
+      task.for_each_view([&](View& view) { view = select_axes(view, axes); });
   }
-
-  Dims axes;
-  for (int axis = 0; axis < task.out.rank(); ++axis) {
-    if (task.out.shape[axis] > 1) axes.push_back(axis);
-    if (task.out.byte_strides[axis] < 0) for_each_view(task, [&](View& v) { flip(v, axis); });
-  }
-  axes = by_falling_stride(task.out, axes);
-  for_each_view(task, [&](View& view) { view = select_axes(view, axes); });
-
-  const int rival = rival_axis(task);
-  const bool fits_cache = task.out.size() <= 4 * square_side * square_side;
-  if (rival < 0 || fits_cache || axes.size() + 2 > max_rank) return finish(task);
-  const int last = axes.size() - 1;
-  for (int corner = 0; corner < 4; ++corner) {
-    const Cut down = cut_axis(task.out.shape[rival], (corner & 1) != 0);
-    const Cut across = cut_axis(task.out.shape[last], (corner & 2) != 0);
-    MapTask part = task;
-    for_each_view(part, [&](View& view) {
-      apply_cut(view, rival, down);
-      apply_cut(view, last, across);
-    });
-    if (part.out.size() > 0) finish(part);
-  }
+  const int rank = task.out.rank();
+  const int rival =
+      task.out.size() > cached_elements && rank + 2 <= max_rank ? rival_axis(task) : -1;
+  task.crossed =
+      rival >= 0 && std::min(task.out.shape[rival], task.out.shape.back()) >= narrowest_plane;
+  if (!task.crossed) return task.for_each_view([](View& view) { view = merged(view); });
+  Dims axes = all_axes(rank);
+  std::rotate(&axes[rival], &axes[rival + 1], &axes[rank - 1]);
+  task.for_each_view([&](View& view) { view = select_axes(view, axes); });
 }
 
 LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out) {

@@ -14,9 +14,9 @@ View broadcast_to(const View& view, const Dims& shape);
 // PyTorch's rules: an array of rank 0 counts only among its own kind.
 DType promote(const View& a, const View& b);
 
-// Takes a task whose views all have the shape of `out`, and passes on up to four that cover it,
-// each with its axes in the order that is best for the memory.
-void plan_map(MapTask& task, void (*run)(void* user, const MapTask& part), void* user);
+// Takes a task whose views all have the shape of `out`, and puts their axes in the order that is
+// best for the memory.
+void plan_map(MapTask& task);
 
 // `out` has the rank of x, and `reduced` a bit for each reduced axis.
 LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out);

@@ -34,6 +34,17 @@ struct MapTask {
   DType precision;  // Only an input with a single element may be wider than this.
   MapInput inputs[2];
   View out;
+  // Set if an input's fastest axis is not that of `out`. The views then are not merged: all have
+  // one shape, which ends with that axis and the fastest of `out`.
+  bool crossed = false;
+
+  template <class Body>
+  void for_each_view(const Body& body) {
+    for (MapInput& input : inputs) {
+      if (input.array.data != nullptr) body(input.array);
+    }
+    body(out);
+  }
 };
 
 // In row-major order `x` is an array (outer, length, width), and `out` is (outer, width). The

@@ -55,9 +55,48 @@ class Loader {
   bool constant_;
 };
 
+// Along one axis: `count` pieces of `length`, from `start`.
+struct Cut {
+  int64_t start;
+  int64_t count;
+  int64_t length;
+};
+
+// Leaves the piece's number in the axis's place, and appends an axis that runs inside the piece.
+void apply_cut(View& view, int axis, const Cut& cut) {
+  const int64_t stride = view.byte_strides[axis];
+  view.data += cut.start * stride;
+  view.shape[axis] = cut.count;
+  view.byte_strides[axis] = cut.length * stride;
+  view.shape.push_back(cut.length);
+  view.byte_strides.push_back(stride);
+}
+
+// Walks the last two axes in squares that stay in the first cache: the whole ones, then the edges.
+void run_in_squares(Call& call, const MapTask& task) {
+  constexpr int64_t side = 64;
+  const int rank = task.out.rank();
+  for (int corner = 0; corner < 4; ++corner) {
+    MapTask part = task;
+    part.crossed = false;
+    part.for_each_view([&](View& view) {
+      for (int i = 0; i < 2; ++i) {
+        const int64_t extent = view.shape[rank - 2 + i];
+        const bool edge = (corner >> i & 1) != 0;
+        apply_cut(
+            view, rank - 2 + i,
+            edge ? Cut{extent - extent % side, 1, extent % side} : Cut{0, extent / side, side});
+      }
+      view = merged(view);
+    });
+    if (part.out.size() > 0) run(call, part);
+  }
+}
+
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
+  if (task.crossed) return run_in_squares(call, task);
   const bool in_place = std::ranges::any_of(
       task.inputs, [&](const MapInput& input) { return input.array.data == task.out.data; });
   const bool stream = !in_place && worth_streaming(task.out);

@@ -55,6 +55,24 @@ HWY_INLINE void store_bytes(D /*d*/, Vec<D> value, std::byte* address) {
   }
 }
 
+// Into the second cache, which can wait for more lines at once than the first.
+HWY_INLINE void prefetch(const std::byte* address) { __builtin_prefetch(address, 0, 2); }
+
+// For a loop that now reads `bytes` at `address`, and goes on upwards. The lines ahead are asked
+// for from four pages by turns: the processor's prefetcher then follows four streams, and a core
+// of a Xeon reads half again as fast as with one.
+HWY_INLINE void prefetch_beyond(const std::byte* address, int64_t bytes) {
+  constexpr uintptr_t group = 4 * 4096;
+  for (int64_t done = 0; done < bytes; done += 128) {
+    const uintptr_t next = reinterpret_cast<uintptr_t>(address) + group + done;
+    const uintptr_t turned = (next & -group) | (next & 0x180) << 5 | (next >> 2 & 0xF80);
+    const auto* const pair =
+        reinterpret_cast<const std::byte*>(turned);  // NOLINT(performance-no-int-to-ptr)
+    prefetch(pair);
+    prefetch(pair + 64);
+  }
+}
+
 // The bits of mask_at(0), mask_at(lanes), ... for 64 elements, the first in the lowest bit.
 template <class D, class MaskAt>
 HWY_INLINE uint64_t collect_bits(D d, const MaskAt& mask_at) {
@@ -85,11 +103,6 @@ HWY_INLINE V log_of(V x) {
 }
 
 template <class V>
-HWY_INLINE V tanh_of(V x) {
-  return IfThenElse(IsNaN(x), x, Tanh(DFromV<V>(), x));
-}
-
-template <class V>
 HWY_INLINE V clamp_keeping_nan(V x, V low, V high) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
   return Min(high, Max(low, x));  // These instructions return their second operand for a NaN.
@@ -98,37 +111,52 @@ HWY_INLINE V clamp_keeping_nan(V x, V low, V high) {
 #endif
 }
 
-template <class V, size_t n>
-HWY_INLINE V polynomial(V x, const double (&coefficients)[n]) {
-  V sum = splat<V>(coefficients[0]);
-  HWY_UNROLL(12)
-  for (size_t i = 1; i < n; ++i) sum = MulAdd(sum, x, splat<V>(coefficients[i]));
-  return sum;
+template <int bits, class V>
+HWY_INLINE V shift_bits_left(V x) {
+  return BitCast(DFromV<V>(), ShiftLeft<bits>(BitCast(RebindToUnsigned<DFromV<V>>(), x)));
 }
 
-// 2^n * 2^f with n whole. The clamp lands on the exponent fields of 0 and of infinity.
+#include "math/exp-inl.h"
+
 template <class V>
 HWY_INLINE V quick_exp(V x) {
-  // Fits of 2^f for |f| <= 1/2 that are exact at 0; their errors are 9e-8 and 1e-17.
-  static constexpr double narrow[] = {0.00132647288, 0.00967151264, 0.0555073374,
-                                      0.240222421,   0.693146978,   1};
-  static constexpr double wide[] = {
-      4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
-      1.525273382983612e-05,  0.0001540353044173605, 0.0013333558146416936,  0.009618129107606888,
-      0.0555041086648216,     0.24022650695910097,   0.6931471805599453,     1};
-  using F = Lane<V>;
-  const DFromV<V> d;
-  constexpr int fraction_bits = std::numeric_limits<F>::digits - 1;
-  constexpr int bias = std::numeric_limits<F>::max_exponent - 1;
-  // Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-  const V rounder = splat<V>(static_cast<double>((int64_t{3} << (fraction_bits - 1)) + bias));
-  const V y =
-      clamp_keeping_nan(Mul(x, splat<V>(std::numbers::log2e)), splat<V>(-bias), splat<V>(bias + 1));
-  const V rounded = Add(y, rounder);
-  const V f = Sub(y, Sub(rounded, rounder));
-  const V power =
-      BitCast(d, ShiftLeft<fraction_bits>(BitCast(RebindToUnsigned<decltype(d)>(), rounded)));
-  return Mul(sizeof(F) == 4 ? polynomial(f, narrow) : polynomial(f, wide), power);
+  return polynomial_exp(x);
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// AVX-512 has instructions for 2^floor(y) and for y - floor(y) that need no clamp, which saves a
+// quarter of the work. Subnormal results are masked, because they take a hundred cycles.
+HWY_INLINE Vector<float> quick_exp(Vector<float> x) {
+  using V = Vector<float>;
+  const V y = Mul(x, splat<V>(std::numbers::log2e));
+  const V f{_mm512_reduce_ps(y.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  const V power = polynomial(f, splat<V>(0.0018671302), 0.00901702995, 0.0557999135, 0.24016445,
+                             0.693151312, 1.0);
+  return V{_mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(y.raw, splat<V>(-126).raw, _CMP_NLT_UQ),
+                                  power.raw, y.raw)};
+}
+#endif
+
+template <class V>
+HWY_INLINE V quick_reciprocal(V x) {
+  return Div(splat<V>(1), x);
+}
+
+template <class V>
+HWY_INLINE V tanh_of(V x) {
+  if constexpr (sizeof(Lane<V>) == 8) {
+    return IfThenElse(IsNaN(x), x, Tanh(DFromV<V>(), x));
+  } else {
+    // Half the work of Highway's. Below 5/8, where the quotient would cancel, a fit takes over.
+    const V one = splat<V>(1);
+    const V size = Abs(x);
+    const V square = Mul(x, x);
+    const V fit = polynomial(square, splat<V>(-0.00570498825), 0.0206390884, -0.0537397155,
+                             0.133314422, -0.333332819);
+    const V far = Sub(one, Div(splat<V>(2), Add(quick_exp(Add(size, size)), one)));
+    return CopySignToAbs(
+        IfThenElse(Lt(size, splat<V>(0.625)), MulAdd(Mul(fit, square), size, size), far), x);
+  }
 }
 
 // log(2^n * (1 + f)) with 1 + f near 1, without the division that a small relative error needs.
@@ -137,15 +165,15 @@ HWY_INLINE V quick_log(V x) {
   if constexpr (sizeof(Lane<V>) == 8) {
     return log_of(x);
   } else {
-    // A fit of log(1 + f) / f; the error of the logarithm is 3e-8.
-    static constexpr double fit[] = {-0.10102254,  0.164199952, -0.173334619, 0.198730457,
-                                     -0.249593441, 0.33336182,  -0.500006674, 0.999999814};
     constexpr int32_t root_half = 0x3F3504F3;
     const DFromV<V> d;
     const RebindToSigned<decltype(d)> di;
     const auto n = ShiftRight<23>(Sub(BitCast(di, x), Set(di, root_half)));
     const V f = Sub(BitCast(d, Sub(BitCast(di, x), ShiftLeft<23>(n))), splat<V>(1));
-    const V log = MulAdd(ConvertTo(d, n), splat<V>(std::numbers::ln2), Mul(f, polynomial(f, fit)));
+    // A fit of log(1 + f) / f; the error of the logarithm is 3e-8.
+    const V fit = polynomial(f, splat<V>(-0.10102254), 0.164199952, -0.173334619, 0.198730457,
+                             -0.249593441, 0.33336182, -0.500006674, 0.999999814);
+    const V log = MulAdd(ConvertTo(d, n), splat<V>(std::numbers::ln2), Mul(f, fit));
     const V top = splat<V>(infinity<double>);
     return IfThenElse(Eq(x, splat<V>(0)), Neg(top), IfThenElse(Lt(x, top), log, x));
   }

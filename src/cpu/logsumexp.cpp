@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 namespace {
 
-// Two blocks fit the first cache.
+// A block and its transpose fit the first cache.
 template <class F>
 constexpr int64_t block_elements = 16384 / sizeof(F);
 // The most lanes in a vector, and the least width that fills vectors well.
@@ -28,23 +28,34 @@ template <class F>
 constexpr int64_t line_elements = 64 / sizeof(F);
 // Longer rows earn back the cost of reducing across the lanes of a vector.
 constexpr int64_t short_row = 48;
+// No block or chunk of a longer row is shorter than this, so that each fills its vectors.
+constexpr int64_t least_piece = 64;
 // Enough to make a chunk's state a tiny share of its input, few enough to share out a long row.
 constexpr int64_t blocks_per_chunk = 8;
-// Rows read side by side: as many streams as prefetchers follow, and ways in the first cache.
-constexpr int64_t rows_per_step = 8;
 // Float32 sums take at most this many rows before they are merged in double precision.
 constexpr int64_t rows_per_chunk = 2048;
 // Wide enough for each row's piece to be a page, narrow enough for the states to stay in cache.
-constexpr int64_t tile_width = 1024;
+constexpr int64_t tile_bytes = 4096;
 
 // With room for the transposition to run over.
 template <class F>
 struct alignas(64) Block {
   F values[block_elements<F> + (line_elements<F> + 1) * line_elements<F>];
+
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(values); }
 };
 
-template <class F>
+// Of `total`, the next piece of up to `most`, such that no scrap is left.
+constexpr int64_t next_piece(int64_t total, int64_t most) {
+  return total <= most ? total : std::min(most, total - least_piece);
+}
+
+// Blocks hold T, which is the input's type unless the result is wider.
+template <class T>
 class Reduction {
+  using F = Wide<T>;
+  static constexpr int64_t tile_width = tile_bytes / sizeof(T);
+
  public:
   Reduction(Call& call, const LogsumexpTask& task)
       : call_(call),
@@ -82,31 +93,36 @@ class Reduction {
   [[nodiscard]] int64_t rows_per_block() const { return block_elements<F> / width_; }
 
   void cut(int64_t longest) {
-    chunks_ = ceil_div(length_, longest);
-    chunk_length_ = chunks_ == 1 ? length_ : round_up(ceil_div(length_, chunks_), 64);
-    chunks_ = ceil_div(length_, chunk_length_);
+    const int64_t whole = std::max<int64_t>(length_ - least_piece + 1, 1);
+    chunk_length_ = round_up(ceil_div(whole, ceil_div(whole, longest)), least_piece);
+    chunks_ = ceil_div(whole, chunk_length_);
     if (chunks_ > 1) partials_ = call_.take<F>(2 * chunks_ * outer_ * width_);
+  }
+
+  [[nodiscard]] int64_t chunk_end(int64_t chunk) const {
+    return chunk + 1 < chunks_ ? (chunk + 1) * chunk_length_ : length_;
   }
 
   [[nodiscard]] Ahead ahead_of(int64_t position) const {
     return {address_of(x_, position), size_of(x_.dtype)};
   }
 
-  // Reads `rows` rows of `columns` values, and returns them as `columns` rows of `pitch`.
-  const F* read_transposed(int64_t position, int64_t rows, int64_t columns, int64_t pitch,
-                           Block<F>& staged, Block<F>& turned) const {
-    const int64_t count = rows * columns;
-    const int64_t touched = pitch * columns + 3;
-    const bool in_place = adjacent_from(x_, position) >= touched && x_.dtype == dtype_of<F>();
-    const F* values = staged.values;
-    if (in_place) {
-      values = read_values(x_, position, touched, staged.values);
-    } else {
-      read_run(x_, position, count, sink_of(staged.values));
-      std::fill(staged.values + count, staged.values + touched, F{0});
-    }
-    transpose(values, rows, columns, turned.values, pitch);
-    return turned.values;
+  // `count` elements, with readable memory up to `touched`: in place if possible, else in `buffer`.
+  const std::byte* read(int64_t position, int64_t count, int64_t touched, std::byte* buffer) const {
+    if (x_.dtype == dtype_of<T>() && adjacent_from(x_, position) >= touched)
+      return address_of(x_, position);
+    read_run(x_, position, count, {buffer, dtype_of<T>()});
+    std::fill(buffer + count * sizeof(T), buffer + touched * sizeof(T), std::byte{});
+    return buffer;
+  }
+
+  // Reads `rows` rows of `columns` values into `turned`, as `columns` rows of `pitch`.
+  void read_transposed(int64_t position, int64_t rows, int64_t columns, int64_t pitch,
+                       Block<F>& turned) const {
+    Block<F> staged;
+    const std::byte* values =
+        read(position, rows * columns, pitch * columns + 16 / sizeof(T), staged.bytes());
+    transpose<T>(values, rows, columns, turned.values, pitch);
   }
 
   void write_results(F* shifts, const F* sums, int64_t position, int64_t count) const {
@@ -125,16 +141,17 @@ class Reduction {
   }
 
   void across_slabs(int64_t begin, int64_t end) const {
-    Block<F> staged, turned, sums;
+    Block<F> turned, shifts, sums;
     const int64_t slab = length_ * width_;
     for (int64_t first = begin, count = 0; first < end; first += count) {
       count = std::min(slabs_per_block(), end - first);
       const int64_t pitch = round_up(count, lanes<F>());
       const int64_t columns = width_ * pitch;
-      const F* values = read_transposed(first * slab, count, slab, pitch, staged, turned);
-      F* const results = staged.values;
-      add_columns(Tile<F>{values, length_, columns, columns}, true, results, sums.values,
-                  ahead_of((first + count) * slab), columns);
+      read_transposed(first * slab, count, slab, pitch, turned);
+      F* const results = shifts.values;
+      add_columns<F, true>({turned.bytes(), length_, columns, columns * size_of(dtype_of<F>()),
+                            ahead_of((first + count) * slab), columns},
+                           results, sums.values);
       finish_states(results, sums.values, columns);
       for (int64_t column = 0; width_ > 1 && column < width_; ++column) {
         for (int64_t i = 0; i < count; ++i)
@@ -147,25 +164,28 @@ class Reduction {
 
   // The states of `pieces` pieces of `rows` rows each, which together fit a block.
   void reduce_pieces(int64_t position, int64_t pieces, int64_t rows, F* shifts, F* sums) const {
-    Block<F> staged, turned;
+    Block<F> block;
     const int64_t count = pieces * rows * width_;
     const int64_t pitch = round_up(pieces * rows, lanes<F>());
-    const F* values = width_ == 1
-                          ? read_values(x_, position, count, staged.values)
-                          : read_transposed(position, pieces * rows, width_, pitch, staged, turned);
-    // All maxima first: no sum then waits for the reduction just before it.
-    for (int64_t piece = 0, i = 0; piece < pieces; ++piece) {
-      for (int64_t column = 0; column < width_; ++column, ++i) {
-        shifts[i] = GetLane(row_shift(values + column * pitch + piece * rows, rows));
-      }
-    }
     const Ahead ahead = ahead_of(position + count);
-    for (int64_t piece = 0, i = 0; piece < pieces; ++piece) {
-      for (int64_t column = 0; column < width_; ++column, ++i) {
-        sums[i] = row_sum(values + column * pitch + piece * rows, rows, Set(Tag<F>(), shifts[i]),
-                          ahead.from(i * rows));
-      }
-    }
+    const auto reduce = [&]<class U>(U, const std::byte* values, auto width) HWY_ATTR {
+      const auto for_each = [&](const auto& step) HWY_ATTR {
+        for (int64_t piece = 0, i = 0; piece < pieces; ++piece) {
+          for (int64_t column = 0; column < width; ++column)
+            step(i++, values + (column * pitch + piece * rows) * sizeof(U));
+        }
+      };
+      // All maxima first: no sum then waits for the reduction just before it.
+      for_each([&](int64_t i, const std::byte* row)
+                   HWY_ATTR { shifts[i] = row_shift<U>(row, rows); });
+      for_each([&](int64_t i, const std::byte* row)
+                   HWY_ATTR { sums[i] = row_sum<U>(row, rows, shifts[i], ahead.from(i * rows)); });
+    };
+    if (width_ == 1)
+      return reduce(T{}, read(position, count, count, block.bytes()),
+                    std::integral_constant<int64_t, 1>{});
+    read_transposed(position, pieces * rows, width_, pitch, block);
+    reduce(F{}, block.bytes(), width_);
   }
 
   // Units are chunks, in the order of memory.
@@ -180,11 +200,11 @@ class Reduction {
       const int64_t slab = unit / chunks_;
       const int64_t chunk = unit % chunks_;
       const int64_t start = chunk * chunk_length_;
-      const int64_t stop = std::min(start + chunk_length_, length_);
-      for (int64_t row = start; row < stop; row += rows_per_block()) {
+      const int64_t stop = chunk_end(chunk);
+      for (int64_t row = start, rows = 0; row < stop; row += rows) {
         const bool first = row == start;
-        reduce_pieces((slab * length_ + row) * width_, pieces,
-                      std::min(rows_per_block(), stop - row), first ? shifts : next_shifts,
+        rows = next_piece(stop - row, rows_per_block());
+        reduce_pieces((slab * length_ + row) * width_, pieces, rows, first ? shifts : next_shifts,
                       first ? sums : next_sums);
         if (!first) merge_states(shifts, sums, next_shifts, next_sums, width_);
       }
@@ -197,49 +217,53 @@ class Reduction {
   }
 
   // Up to `rows` rows of `width` values, as many as lie in place or fit the buffer.
-  Tile<F> read_tile(int64_t position, int64_t rows, int64_t width, F* buffer) const {
-    if (width == width_) {
-      rows = std::min(rows, tile_width / width * rows_per_step);
-      return {read_values(x_, position, rows * width, buffer), rows, width, width};
-    }
-    rows = std::min(rows, rows_per_step);
-    const std::byte* address = address_of(x_, position);
-    if (x_.dtype == dtype_of<F>() && is_aligned(address, sizeof(F)) &&
-        adjacent_from(x_, position) >= (rows - 1) * width_ + width) {
-      return {reinterpret_cast<const F*>(address), rows, width, width_};
+  Tile read_tile(int64_t position, int64_t rows, int64_t width, std::byte* buffer) const {
+    constexpr int64_t size = sizeof(T);
+    rows = std::min(rows, (width == width_ ? tile_width / width : 1) * rows_per_step);
+    Tile tile{nullptr, rows, width, width_ * size, ahead_of(position + rows * width_), width_};
+    const int64_t span = (rows - 1) * width_ + width;
+    if (width == width_ || (x_.dtype == dtype_of<T>() && adjacent_from(x_, position) >= span)) {
+      tile.values = read(position, span, span, buffer);
+      return tile;
     }
     // A pitch that is no power of two spreads the rows over the cache's sets.
-    const int64_t pitch = tile_width + line_elements<F>;
+    tile.values = buffer;
+    tile.pitch = tile_bytes + 64;
     for (int64_t row = 0; row < rows; ++row) {
-      read_run(x_, position + row * width_, width, sink_of(buffer + row * pitch));
+      read_run(x_, position + row * width_, width, {buffer + row * tile.pitch, dtype_of<T>()});
     }
-    return {buffer, rows, width, pitch};
+    return tile;
+  }
+
+  // Tiles are about equally wide, and start at whole lines.
+  [[nodiscard]] int64_t tile_start(int64_t tile, int64_t tiles) const {
+    const int64_t steps = ceil_div(width_, step_elements);
+    return std::min((steps / tiles * tile + std::min(tile, steps % tiles)) * step_elements, width_);
   }
 
   // Units are tiles of chunks, in the order of memory.
   void across_width(int64_t begin, int64_t end, int64_t tiles) const {
-    alignas(64) F buffer[rows_per_step * (tile_width + line_elements<F>)];
-    alignas(64) F shifts[tile_width], sums[tile_width];
-    const int64_t even_width = round_up(ceil_div(width_, tiles), step_elements);
+    alignas(64) std::byte buffer[rows_per_step * (tile_bytes + 64)];
+    alignas(64) F shifts[tile_width] = {}, sums[tile_width] = {};
     for (int64_t unit = begin; unit < end; ++unit) {
-      const int64_t column = unit % tiles * even_width;
+      const int64_t column = tile_start(unit % tiles, tiles);
+      const int64_t width = tile_start(unit % tiles + 1, tiles) - column;
       const int64_t chunk = unit / tiles % chunks_;
       const int64_t slab = unit / tiles / chunks_;
-      const int64_t width = std::min(even_width, width_ - column);
       const int64_t start = chunk * chunk_length_;
-      const int64_t stop = std::min(start + chunk_length_, length_);
+      const int64_t stop = chunk_end(chunk);
+      const int64_t corner = (slab * length_ + start) * width_ + column;
       for (int64_t row = start; row < stop;) {
-        const int64_t position = (slab * length_ + row) * width_ + column;
-        const Tile<F> tile = read_tile(position, stop - row, width, buffer);
-        const bool tile_ends = tiles > 1 && row + tile.rows == stop;
-        const Ahead ahead = ahead_of(tile_ends ? position - (row - start) * width_ + width
-                                               : position + tile.rows * width_);
-        for (int64_t i = 0; i < tile.rows; i += rows_per_step) {
-          const Tile<F> step{tile.values + i * tile.pitch, std::min(rows_per_step, tile.rows - i),
-                             width, tile.pitch};
-          add_columns(step, row + i == start, shifts, sums, ahead.from(i * width_), width_);
+        Tile tile = read_tile(corner + (row - start) * width_, stop - row, width, buffer);
+        const int64_t tile_end = row + tile.rows;
+        if (tiles > 1 && tile_end == stop) tile.ahead = ahead_of(corner + width);
+        for (; row < tile_end; row += tile.rows) {
+          tile.rows = std::min(rows_per_step, tile_end - row);
+          row == start ? add_columns<T, true>(tile, shifts, sums)
+                       : add_columns<T, false>(tile, shifts, sums);
+          tile.values += tile.rows * tile.pitch;
+          tile.ahead = tile.ahead.from(tile.rows * width_);
         }
-        row += tile.rows;
       }
       if (chunks_ == 1) {
         write_results(shifts, sums, slab * width_ + column, width);
@@ -266,7 +290,7 @@ class Reduction {
       const int64_t count = std::min(batch, end - first);
       for (int64_t result = 0; result < count; ++result) {
         const F* const states = partials_ + 2 * chunks_ * (first + result);
-        const auto shift = Set(d, GetLane(row_shift(states, chunks_)));
+        const auto shift = Set(d, *std::max_element(states, states + chunks_));
         auto sum = Zero(d);
         for (int64_t i = 0; i < chunks_; i += lanes<double>()) {
           const auto weight = term(load(states + i, chunks_ - i, -infinity<F>), shift);
@@ -294,8 +318,8 @@ class Reduction {
 }  // namespace
 
 void reduce(Call& call, const LogsumexpTask& task) {
-  with_wide_type(std::max(task.x.dtype, task.out.dtype),
-                 [&]<class F>(F) { Reduction<F>(call, task).run(); });
+  with_float_type(task.out.dtype == DType::float64 ? DType::float64 : task.x.dtype,
+                  [&]<class T>(T) { Reduction<T>(call, task).run(); });
 }
 
 }  // namespace onepass::cpu::HWY_NAMESPACE

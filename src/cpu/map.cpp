@@ -6,42 +6,11 @@
 #define HWY_TARGET_INCLUDE "cpu/map.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/lanes-inl.h"
+#include "cpu/stored-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 namespace {
-
-template <class D>
-HWY_INLINE Vec<D> widen_float16(D d, const std::byte* address) {
-#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64
-  return PromoteTo(d, load_bytes(Rebind<hwy::float16_t, D>(), address));
-#else
-  // Without an instruction for it, Highway turns infinity and NaN into numbers.
-  const RebindToUnsigned<D> du;
-  const auto bits = PromoteTo(du, load_bytes(Rebind<uint16_t, D>(), address));
-  const auto magnitude = And(bits, Set(du, 0x7FFF));
-  const auto moved = ShiftLeft<13>(magnitude);
-  const auto top =
-      IfThenElse(Lt(magnitude, Set(du, 0x7C00)), Set(du, 112 << 23), Set(du, 224 << 23));
-  const auto tiny = Mul(ConvertTo(d, BitCast(RebindToSigned<D>(), magnitude)), Set(d, 0x1p-24F));
-  const auto value = IfThenElse(Lt(magnitude, Set(du, 0x400)), BitCast(du, tiny), Add(moved, top));
-  return BitCast(d, Or(value, ShiftLeft<16>(Xor(bits, magnitude))));
-#endif
-}
-
-template <class T, class D>
-HWY_INLINE Vec<D> load_as(D d, const std::byte* address) {
-  if constexpr (std::is_same_v<T, TFromD<D>>) {
-    return load_bytes(d, address);
-  } else if constexpr (sizeof(TFromD<D>) == 8) {
-    return PromoteTo(d, load_as<T>(Rebind<float, D>(), address));
-  } else if constexpr (std::is_same_v<T, Float16>) {
-    return widen_float16(d, address);
-  } else {
-    return PromoteTo(d, load_bytes(Rebind<hwy::bfloat16_t, D>(), address));
-  }
-}
 
 template <class T, class D>
 HWY_INLINE void load_four(D d, const std::byte* at, Vec<D>& a, Vec<D>& b, Vec<D>& c, Vec<D>& e) {
@@ -103,13 +72,6 @@ HWY_INLINE void store_step(D d, DType dtype, std::byte* at, Vec<D> a, Vec<D> b, 
   }
 }
 
-// The processor's own prefetcher stops at each page's end; this reaches into the next page.
-constexpr int64_t prefetch_bytes = 2048;
-
-HWY_INLINE void prefetch_step(const std::byte* at, int64_t bytes) {
-  for (int64_t line = 0; line < bytes; line += 64) hwy::Prefetch(at + prefetch_bytes + line);
-}
-
 template <Formula formula, class F>
 HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
   const Tag<F> d;
@@ -119,12 +81,12 @@ HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
   const int64_t out_step = step * size_of(out.dtype);
   for (int64_t i = 0; i < count; i += step) {
     Vec<Tag<F>> a0, a1, a2, a3;
-    prefetch_step(a.data, a_step);
+    prefetch_beyond(a.data, a_step);
     load_step(d, a.dtype, a.data, a0, a1, a2, a3);
     a.data += a_step;
     Vec<Tag<F>> b0 = a0, b1 = a1, b2 = a2, b3 = a3;
     if constexpr (arity_of(formula) == 2) {
-      prefetch_step(b.data, b_step);
+      prefetch_beyond(b.data, b_step);
       load_step(d, b.dtype, b.data, b0, b1, b2, b3);
       b.data += b_step;
     }

@@ -16,8 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t prefetch_bytes = 2048;
-
 void raise_to(uint64_t& finding, uint64_t value) {
   const std::atomic_ref shared(finding);
   uint64_t seen = shared.load();
@@ -72,8 +70,7 @@ Comparison compare_keys(const Key& key, int64_t position, int64_t count) {
   const std::byte* before = reinterpret_cast<std::byte*>(staged);
   if (position > 0 && count == 64 && is_flat(key.values)) {
     before = key.values.data + (position - 1) * sizeof(I);
-    for (size_t line = 0; line < 64 * sizeof(I); line += 64)
-      hwy::Prefetch(before + prefetch_bytes + line);
+    prefetch_beyond(before, 64 * sizeof(I));
   } else {
     std::ranges::fill(staged, 0);
     const int64_t lead = position > 0 ? 1 : 0;

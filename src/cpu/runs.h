@@ -47,17 +47,6 @@ Source source_of(const F* values) {
   return {reinterpret_cast<const std::byte*>(values), dtype_of<F>()};
 }
 
-// `count` values as F: where they lie if possible, else in `buffer`.
-template <class F>
-const F* read_values(const View& from, int64_t position, int64_t count, F* buffer) {
-  if (from.dtype == dtype_of<F>() && adjacent_from(from, position) >= count) {
-    const std::byte* address = address_of(from, position);
-    if (is_aligned(address, sizeof(F))) return reinterpret_cast<const F*>(address);
-  }
-  read_run(from, position, count, sink_of(buffer));
-  return buffer;
-}
-
 // A result this large would only push other data out of the last cache, and writing it through
 // the cache would first read it.
 inline bool worth_streaming(const View& out) {

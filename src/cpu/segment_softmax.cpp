@@ -239,7 +239,7 @@ class BandSoftmax {
     });
     const Ahead ahead = values_.ahead_of(edges.end);
     for (int64_t i = 0; i < elements; i += lanes<F>()) {
-      ahead.fetch(i);
+      if (i * sizeof(F) % 128 == 0) ahead.fetch<F>(i, 1);
       Store(quick_exp(Load(d, b.values + i)), d, b.values + i);
     }
     for_each_piece([&](int64_t at, int64_t rows, auto width, int side) HWY_ATTR {
@@ -332,7 +332,7 @@ class BandSoftmax {
     const Ahead ahead = values_.ahead_of(end);
     const int64_t advance = n % width_;
     for (int64_t i = 0, column = 0; i < elements; i += n) {
-      ahead.fetch(i);
+      if (i * sizeof(F) % 128 == 0) ahead.fetch<F>(i, 1);
       const auto weight = term(Load(d, buffer.values + i), LoadU(d, shifts + column));
       Store(Mul(weight, LoadU(d, sums + column)), d, buffer.values + i);
       column += advance - (column + advance >= width_ ? width_ : 0);

@@ -18,7 +18,6 @@ namespace {
 
 // These loops do little with each byte, so their ranges are longer than others'.
 constexpr int64_t grain = 4 * elements_per_task;
-constexpr int64_t prefetch_bytes = 4096;
 
 // Masks have their first element in the lowest bit of each byte, packed signs in the highest.
 HWY_INLINE uint64_t reverse_each_byte(uint64_t word) {
@@ -64,8 +63,7 @@ void pack_range(const PackTask& task, int64_t begin, int64_t end) {
     }
     uint8_t* bits = task.bits + position / 8;
     for (int64_t i = 0; i < count / 64; ++i, values += word_bytes, bits += 8) {
-      for (int64_t line = 0; line < word_bytes; line += 64)
-        hwy::Prefetch(values + prefetch_bytes + line);
+      prefetch_beyond(values, word_bytes);
       const uint64_t word = little_endian(reverse_each_byte(sign_word<T>(values)));
       std::memcpy(bits, &word, 8);
     }

@@ -7,12 +7,15 @@
 namespace onepass::gpu {
 
 Abilities& abilities_of(const char* function, Device device) {
+  // The last answer is at hand without a lock.
+  thread_local std::pair<const int, Abilities>* last = nullptr;
+  if (last != nullptr && last->first == device.index) return last->second;
   static std::mutex mutex;
   static std::map<int, Abilities> known;
   const std::scoped_lock lock(mutex);
-  const auto found = known.find(device.index);
-  if (found != known.end()) return found->second;
-  return known.emplace(device.index, ask_abilities(function, device)).first->second;
+  if (!known.contains(device.index)) known.emplace(device.index, ask_abilities(function, device));
+  last = &*known.find(device.index);
+  return last->second;
 }
 
 void check_abilities(const char* function, Device device, bool float64) {

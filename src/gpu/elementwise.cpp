@@ -1,5 +1,6 @@
 // One pass. A thread starts the loads of all operands, applies the formula to its 16 values (8 in
 // double precision) and stores them. Formula and dtypes are branches that all threads take alike.
+#include "gpu/crossed.h"
 #include "gpu/operand.h"
 
 namespace onepass::gpu {
@@ -17,23 +18,14 @@ struct MapKernel : KernelOf<F> {
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    const Share<F> share(block, count);
+    const Share<F> share(block.index(), block.thread(), count);
     typename Array::Loaded loaded[arity];
     Values<F> values[arity];
     ONEPASS_UNROLL
     for (int i = 0; i < arity; ++i) inputs[i].start(share, loaded[i]);
     ONEPASS_UNROLL
     for (int i = 0; i < arity; ++i) inputs[i].finish(share, loaded[i], values[i]);
-    with_formula<arity>(formula, [&](auto tag) {
-      ONEPASS_UNROLL
-      for (int p = 0; p < packs_per_thread; ++p) {
-        ONEPASS_UNROLL
-        for (int i = 0; i < pack_size<F>; ++i) {
-          values[0][p][i] =
-              evaluate<decltype(tag)::value>(values[0][p][i], values[arity - 1][p][i]);
-        }
-      }
-    });
+    apply<arity>(formula, values[0], values[arity - 1]);
     out.write(share, values[0]);
   }
 };
@@ -45,10 +37,27 @@ void launch_map(Call& call, const MapTask& task) {
   kernel.count = task.out.size();
   kernel.formula = task.formula;
   for (int i = 0; i < arity; ++i) {
-    kernel.inputs[i] = Array(task.inputs[i].array, static_cast<F>(task.inputs[i].number));
+    kernel.inputs[i] = Array(call, task.inputs[i].array, static_cast<F>(task.inputs[i].number));
   }
-  kernel.out = Array(task.out);
+  kernel.out = Array(call, task.out);
   launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
+}
+
+template <class F, int arity>
+void launch_crossed(Call& call, const MapTask& task) {
+  using Kernel = CrossedKernel<F, arity>;
+  Kernel kernel;
+  kernel.formula = task.formula;
+  kernel.rows = task.out.shape[task.out.rank() - 2];
+  kernel.columns = task.out.shape.back();
+  kernel.across = Divisor(ceil_div(kernel.columns, Kernel::side));
+  kernel.down = Divisor(ceil_div(kernel.rows, Kernel::side));
+  for (int i = 0; i < arity; ++i)
+    kernel.inputs[i] = {call, task.inputs[i].array, static_cast<F>(task.inputs[i].number)};
+  kernel.out = {call, task.out, 0};
+  launch(call,
+         task.out.size() / (kernel.rows * kernel.columns) * kernel.across.value * kernel.down.value,
+         kernel);
 }
 
 }  // namespace
@@ -59,9 +68,21 @@ void run(Call& call, const MapTask& task) {
     const View& input = task.inputs[i].array;
     if (input.data == nullptr || input.dtype <= task.precision) continue;
     MapTask rounded = task;
-    rounded.inputs[i].array = call.take(task.precision, {1});
-    run(call, MapTask{Formula::identity, input.dtype, {{input}, {}}, rounded.inputs[i].array});
+    View& narrow = rounded.inputs[i].array;
+    narrow.dtype = task.precision;
+    narrow.data = call.take<std::byte>(size_of(narrow.dtype));
+    run(call, MapTask{Formula::identity,
+                      input.dtype,
+                      {{merged(select_axes(input, {}))}, {}},
+                      merged(select_axes(narrow, {}))});
     return run(call, rounded);
+  }
+  if (task.crossed) {
+    return with_wide_type(task.precision, [&](auto number) {
+      using F = decltype(number);
+      arity_of(task.formula) == 1 ? launch_crossed<F, 1>(call, task)
+                                  : launch_crossed<F, 2>(call, task);
+    });
   }
   with_operand_kind(task.precision, {&task.inputs[0].array, &task.inputs[1].array, &task.out},
                     [&](auto number, auto strided) {

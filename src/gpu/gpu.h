@@ -29,6 +29,7 @@ struct Abilities {
   std::string name;
   int width = 0;  // Of the warps that kernels run in; 0 if the device has none that suit.
   int64_t max_threads = 0;
+  int64_t processors = 0;
   bool float16 = true;
   bool float64 = true;
   bool atomic64 = true;

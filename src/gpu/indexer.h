@@ -28,41 +28,50 @@ struct Divisor {
 };
 
 // The layout of a merged view.
-struct Indexer {
-  // The last axis comes first.
-  int rank = 1;
-  int64_t strides[max_rank];
-  Divisor extents[max_rank];
+class Indexer {
+ public:
+  struct Axis {
+    Divisor extent;
+    int64_t stride;
+  };
 
   Indexer() = default;
-  explicit Indexer(const View& view) : rank(view.rank()) {
-    for (int i = 0; i < rank; ++i) {
-      strides[i] = view.byte_strides[rank - 1 - i];
-      extents[i].value = view.shape[rank - 1 - i];
-      if (i + 1 < rank) extents[i] = Divisor(extents[i].value);
-    }
-  }
+  Indexer(Call& call, const View& view);
+
+  [[nodiscard]] constexpr int64_t row_length() const { return axes_[0].extent.value; }
+  [[nodiscard]] constexpr int64_t column_stride() const { return axes_[0].stride; }
 
   // Also gives the position along the last axis.
   ONEPASS_DEVICE int64_t offset(int64_t position, int64_t& column) const {
     column = position;
-    if (rank == 1) return position * strides[0];
-    position = extents[0].divide(position, column);
-    int64_t bytes = column * strides[0];
-    if (rank == 2) return bytes + position * strides[1];
-    ONEPASS_ROLLED
-    for (int i = 1; i + 1 < rank; ++i) {
-      int64_t index;
-      position = extents[i].divide(position, index);
-      bytes += index * strides[i];
+    int64_t bytes = 0;
+    if (rank_ > 1) {
+      position = axes_[0].extent.divide(position, column);
+      bytes = column * axes_[0].stride;
+      ONEPASS_ROLLED
+      for (int i = 1; i + 1 < rank_; ++i) {
+        const Axis axis = i >= inline_axes ? more_[i - inline_axes] : i == 1 ? axes_[1] : axes_[2];
+        int64_t index;
+        position = axis.extent.divide(position, index);
+        bytes += index * axis.stride;
+      }
     }
-    return bytes + position * strides[rank - 1];
+    return bytes + position * first_stride_;
   }
 
   ONEPASS_DEVICE int64_t offset(int64_t position) const {
     int64_t column;
     return offset(position, column);
   }
+
+ private:
+  // Large arguments make every launch slower, so the rare further axes lie in scratch.
+  static constexpr int inline_axes = 3;
+
+  int rank_ = 1;
+  int64_t first_stride_;
+  Axis axes_[inline_axes];  // From the last one back, without the first.
+  const Axis* more_;
 };
 
 // The axes of `views` one after the other, less the last `dropped` of each, merged.

@@ -23,10 +23,25 @@ template <class V> ONEPASS_DEVICE V IfThenElse(bool which, V a, V b) { return wh
 // clang-format on
 ONEPASS_DEVICE bool Or(bool a, bool b) { return a || b; }
 
+// For doubles, a comparison costs less than the library's care for NaN, which sums do not need.
+ONEPASS_DEVICE double Max(double a, double b) { return a < b ? b : a; }
+ONEPASS_DEVICE double Min(double a, double b) { return b < a ? b : a; }
+ONEPASS_DEVICE double clamp_keeping_nan(double x, double low, double high) {
+  return Min(Max(x, low), high);
+}
+template <int bits>
+ONEPASS_DEVICE double shift_bits_left(double x) {
+  return bit_cast<double>(bit_cast<uint64_t>(x) << bits);
+}
+
+#include "math/exp-inl.h"
+
 ONEPASS_DEVICE float quick_exp(float x) { return native_exp(x); }
 ONEPASS_DEVICE float quick_log(float x) { return native_log(x); }
-ONEPASS_DEVICE double quick_exp(double x) { return exp_of(x); }
+ONEPASS_DEVICE float quick_reciprocal(float x) { return native_reciprocal(x); }
+ONEPASS_DEVICE double quick_exp(double x) { return polynomial_exp(x); }
 ONEPASS_DEVICE double quick_log(double x) { return log_of(x); }
+ONEPASS_DEVICE double quick_reciprocal(double x) { return 1 / x; }
 
 #include "math/elementwise-inl.h"
 #include "math/logsumexp-inl.h"
@@ -78,8 +93,7 @@ ONEPASS_DEVICE T reduce_lanes(const Block& block, T value, int lanes, T* exchang
   constexpr int width = Block::width;
   ONEPASS_UNROLL
   for (int distance = 1; distance < width; distance *= 2) {
-    if (distance >= lanes) break;
-    value = combine(value, block.shuffle_xor(value, distance));
+    if (distance < lanes) value = combine(value, block.shuffle_xor(value, distance));
   }
   if (lanes <= width) return value;
   const int warps = lanes / width;

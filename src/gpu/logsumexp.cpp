@@ -51,8 +51,8 @@ void reduce_elements(Call& call, const LogsumexpTask& task) {
   // Neighbouring threads should read neighbouring elements: of other results, if those are nearer.
   const Team team = Team::for_work(length, 8, task.inner.size() >= 8 ? 1 : block_threads);
   const StridedElements<F> source{task.x.data, task.x.dtype,
-                                  Indexer(join_axes({{&task.outer, 0}, {&task.inner, 0}})),
-                                  Indexer(task.reduced)};
+                                  Indexer(call, join_axes({{&task.outer, 0}, {&task.inner, 0}})),
+                                  Indexer(call, task.reduced)};
   reduce_items<F>(call, source, length, team, 2 * least_part_length(task.x.dtype), task.out);
 }
 

@@ -8,14 +8,13 @@ namespace {
 constexpr int items_per_thread = 4;
 constexpr int tile = items_per_thread * block_threads;
 
-// Most warps find nothing above what is known already, and stop at the vote.
+// Atomics on one address are slow, so a team of `lanes` threads does one at most.
 template <class Block>
-ONEPASS_DEVICE void raise_finding(const Block& block, uint64_t* finding, uint64_t known,
-                                  uint64_t value) {
-  if (block.ballot(value > known) == 0) return;
-  value = reduce_lanes(block, value, Block::width, static_cast<uint64_t*>(nullptr),
+ONEPASS_DEVICE void raise_finding(const Block& block, int lanes, uint64_t* exchange,
+                                  uint64_t* finding, uint64_t value) {
+  value = reduce_lanes(block, value, lanes, exchange,
                        [](uint64_t a, uint64_t b) { return a < b ? b : a; });
-  if (block.thread() % Block::width == 0) atomic_max(finding, value);
+  if (block.thread() % lanes == 0 && value != 0) atomic_max(finding, value);
 }
 
 struct IndexArray {
@@ -23,13 +22,15 @@ struct IndexArray {
   int64_t stride;
   DType dtype;
 
-  // values[i] is the element at position(i).
+  // values[i] is the element at start + position(i).
   template <int count, class Position>
-  ONEPASS_DEVICE void read(int64_t (&values)[count], const Position& position) const {
+  ONEPASS_DEVICE void read(int64_t (&values)[count], int64_t start,
+                           const Position& position) const {
+    const std::byte* const base = data + start * stride;
     const auto read_as = [&](auto index) {
       ONEPASS_UNROLL
       for (int i = 0; i < count; ++i)
-        values[i] = load<decltype(index)>(data + position(i) * stride);
+        values[i] = load<decltype(index)>(base + position(i) * stride);
     };
     dtype == DType::int64 ? read_as(int64_t{}) : read_as(int32_t{});
   }
@@ -51,7 +52,7 @@ struct PointersKernel : KernelOf<> {
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t first = block.index() * tile + block.thread() * items_per_thread;
     int64_t values[items_per_thread + 1];
-    ptr.read(values, [&](int i) { return least(first + i > 0 ? first + i - 1 : 0, count - 1); });
+    ptr.read(values, 0, [&](int i) { return least(first + i > 0 ? first + i - 1 : 0, count - 1); });
     uint64_t bad = 0;
     uint32_t bits = 0;
     int64_t word = 0;
@@ -59,27 +60,34 @@ struct PointersKernel : KernelOf<> {
     for (int i = 0; i < items_per_thread; ++i) {
       const int64_t position = first + i;
       const int64_t value = values[i + 1];
-      if (position >= count) break;
+      if (position >= count || bad != 0) continue;
       if (value < 0 || value < values[i] || value > entries || (position == 0 && value != 0) ||
           (position == count - 1 && value != entries)) {
         bad = ~static_cast<uint64_t>(position);
-        break;
+      } else if (value != values[i] && value != entries) {
+        if (bits != 0 && value >> 5 != word) {
+          atomic_or(heads + word, bits);
+          bits = 0;
+        }
+        word = value >> 5;
+        bits |= 1U << (value & 31);
       }
-      if (value == values[i] || value == entries) continue;
-      if (bits != 0 && value / 32 != word) {
-        atomic_or(heads + word, bits);
-        bits = 0;
-      }
-      word = value / 32;
-      bits |= 1U << value % 32;
     }
     if (bits != 0) atomic_or(heads + word, bits);
-    raise_finding(block, &findings->bad_pointer, 0, bad);
+    if (block.ballot(bad != 0) != 0)
+      raise_finding(block, Block::width, nullptr, &findings->bad_pointer, bad);
   }
 };
 
 // A warp's votes are consecutive bytes of the heads.
 struct KeysKernel : KernelOf<> {
+  // Enough to make the reports at the end cheap.
+  static constexpr int tiles_per_block = 4;
+
+  struct Shared {
+    uint64_t exchange[3][block_threads / min_width];
+  };
+
   struct DeviceKey {
     IndexArray values;
     int64_t limit;
@@ -94,59 +102,70 @@ struct KeysKernel : KernelOf<> {
   DeviceKey keys[max_rank];
 
   template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    const int64_t first = block.index() * tile + block.thread();
-    const auto position = [&](int i) { return least(first + i * block_threads, count - 1); };
-    const Findings known = findings == nullptr ? Findings{}
-                                               : Findings{0, atomic_load(&findings->bad_key),
-                                                          atomic_load(&findings->unsorted),
-                                                          atomic_load(&findings->key_bits)};
+  ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
+    Findings found{};
+    const int64_t end = least((block.index() + 1) * tiles_per_block * tile, count);
+    for (int64_t start = block.index() * tiles_per_block * tile; start < end; start += tile)
+      mark_tile(block, start, found);
+    if (findings == nullptr) return;
+    raise_finding(block, block_threads, shared.exchange[0], &findings->bad_key, found.bad_key);
+    raise_finding(block, block_threads, shared.exchange[1], &findings->unsorted, found.unsorted);
+    raise_finding(block, block_threads, shared.exchange[2], &findings->key_bits,
+                  highest_bit(found.key_bits | 1) + 1);
+  }
+
+  // Gathers all keys, or-ed together, in found.key_bits.
+  template <class Block>
+  ONEPASS_DEVICE void mark_tile(const Block& block, int64_t start, Findings& found) const {
+    const int last = static_cast<int>(least<int64_t>(tile, count - start)) - 1;
+    const int lowest = start > 0 ? -1 : 0;
+    const auto place = [&](int i) { return block.thread() + i * block_threads; };
+    uint8_t* const bytes = heads + start / 8;
     uint32_t marked[items_per_thread];
     ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) marked[i] = heads[position(i) / 8];
+    for (int i = 0; i < items_per_thread; ++i) marked[i] = bytes[least(place(i), last) >> 3];
 
     // A bit for each of the thread's items.
     uint32_t tied = ~0U, falls = 0, starts = 0, invalid = 0;
-    uint64_t all_bits = 0;
     ONEPASS_ROLLED
     for (int k = 0; k < key_count; ++k) {
       const DeviceKey& key = keys[k];
       int64_t values[2 * items_per_thread];
-      key.values.read(values, [&](int i) {
-        return position(i / 2) - (i % 2 == 1 && position(i / 2) > 0 ? 1 : 0);
+      key.values.read(values, start, [&](int i) {
+        const int position = least(place(i / 2), last) - i % 2;
+        return position < lowest ? lowest : position;
       });
+      uint32_t changes = 0;
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) {
         const int64_t value = values[2 * i];
-        const int64_t previous = values[2 * i + 1];
-        const uint32_t bit = 1U << i;
-        if (value < previous) falls |= tied & bit;
-        if (value != previous) tied &= ~bit;
-        if (value != previous && key.groups) starts |= bit;
-        if (static_cast<uint64_t>(value) >= static_cast<uint64_t>(key.limit)) invalid |= bit;
-        all_bits |= static_cast<uint64_t>(value);
+        if (value < values[2 * i + 1]) falls |= tied & 1U << i;
+        if (value != values[2 * i + 1]) changes |= 1U << i;
+        if (static_cast<uint64_t>(value) >= static_cast<uint64_t>(key.limit)) invalid |= 1U << i;
+        found.key_bits |= static_cast<uint64_t>(value);
       }
+      tied &= ~changes;
+      if (key.groups) starts |= changes;
     }
     if (distinct) falls |= tied;
 
     const int lane = block.thread() % Block::width;
-    uint64_t bad = 0, unsorted = 0;
+    uint32_t present = 0, exempt = start + block.thread() == 0 ? 1 : 0;
     ONEPASS_UNROLL
-    for (int i = items_per_thread - 1; i >= 0; --i) {
-      const int64_t at = first + i * block_threads;
-      const bool present = at < count;
-      const bool exempt = at == 0 || (marked[i] >> lane % 8 & 1) != 0;
-      if (present && (invalid >> i & 1) != 0) bad = ~static_cast<uint64_t>(at);
-      if (present && !exempt && (falls >> i & 1) != 0) unsorted = ~static_cast<uint64_t>(at);
+    for (int i = 0; i < items_per_thread; ++i) {
+      if (place(i) <= last) present |= 1U << i;
+      exempt |= (marked[i] >> (lane & 7) & 1) << i;
       const auto votes =
-          static_cast<uint8_t>(block.ballot(present && (starts >> i & 1) != 0) >> lane);
-      if (lane % 8 == 0 && votes != 0) heads[at / 8] = static_cast<uint8_t>(marked[i] | votes);
+          static_cast<uint8_t>(block.ballot((starts & present & 1U << i) != 0) >> lane);
+      if ((lane & 7) == 0 && votes != 0)
+        bytes[place(i) >> 3] = static_cast<uint8_t>(marked[i] | votes);
     }
-    if (findings == nullptr) return;
-    raise_finding(block, &findings->bad_key, known.bad_key, bad);
-    raise_finding(block, &findings->unsorted, known.unsorted, unsorted);
-    raise_finding(block, &findings->key_bits, known.key_bits,
-                  static_cast<uint64_t>(highest_bit(all_bits | 1) + 1));
+    const auto note = [&](uint64_t& finding, uint32_t items) {
+      if (finding == 0 && items != 0)
+        finding = ~static_cast<uint64_t>(start + place(lowest_bit(items)));
+    };
+    note(found.bad_key, invalid & present);
+    note(found.unsorted, falls & present & ~exempt);
   }
 };
 
@@ -162,14 +181,14 @@ struct TakeKeysKernel : KernelOf<> {
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const int64_t first = block.index() * tile + block.thread();
     int64_t values[items_per_thread];
-    source.read(values, [&](int i) -> int64_t {
+    source.read(values, 0, [&](int i) -> int64_t {
       const int64_t position = least(first + i * block_threads, count - 1);
       return start ? position : order[position];
     });
     ONEPASS_UNROLL
     for (int i = 0; i < items_per_thread; ++i) {
       const int64_t position = first + i * block_threads;
-      if (position >= count) break;
+      if (position >= count) continue;
       keys[position] = static_cast<I>(values[i]);
       if (start) order[position] = static_cast<I>(position);
     }
@@ -199,7 +218,7 @@ void run(Call& call, const MarkKeysTask& task) {
                     {}};
   for (const Key& key : task.keys)
     kernel.keys[kernel.key_count++] = {index_array(key.values), key.limit, key.groups};
-  launch(call, ceil_div(kernel.count, tile), kernel);
+  launch(call, ceil_div(kernel.count, KeysKernel::tiles_per_block * tile), kernel);
 }
 
 void run(Call& call, const TakeKeysTask& task) {

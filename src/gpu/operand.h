@@ -11,7 +11,16 @@ namespace onepass::gpu {
 inline constexpr int packs_per_thread = 4;
 
 template <class F>
-using Values = F[packs_per_thread][pack_size<F>];
+using Values = F[packs_per_thread * pack_size<F>];
+
+// Leaves the results in `a`.
+template <int arity, class F, int count>
+ONEPASS_DEVICE void apply(Formula formula, F (&a)[count], const F (&b)[count]) {
+  with_formula<arity>(formula, [&](auto tag) {
+    ONEPASS_UNROLL
+    for (int i = 0; i < count; ++i) a[i] = evaluate<decltype(tag)::value>(a[i], b[i]);
+  });
+}
 
 // One thread's share of a tile.
 template <class F>
@@ -23,11 +32,10 @@ struct Share {
   int64_t count;  // Of the whole array.
   bool whole;     // Whether the array fills the tile.
 
-  template <class Block>
-  ONEPASS_DEVICE Share(const Block& block, int64_t count)
-      : first(block.index() * tile + block.thread() * pack_size<F>),
+  ONEPASS_DEVICE Share(int64_t index, int thread, int64_t count)
+      : first(index * tile + thread * pack_size<F>),
         count(count),
-        whole((block.index() + 1) * tile <= count) {}
+        whole((index + 1) * tile <= count) {}
 
   ONEPASS_DEVICE int64_t position(int pack) const { return first + pack * pack_step; }
 };
@@ -39,14 +47,14 @@ class ArrayOperand {
   static constexpr int pack = pack_size<F>;
 
   ArrayOperand() = default;
-  explicit ArrayOperand(const View& view, F number = 0)
+  ArrayOperand([[maybe_unused]] Call& call, const View& view, F number = 0)
       : data_(view.data),
         number_(number),
         dtype_(view.dtype),
         constant_(is_constant(view)),
         packed_(is_packed(view)) {
     if constexpr (strided) {
-      if (view.data != nullptr) layout_ = Indexer(view);
+      if (view.data != nullptr) layout_ = Indexer(call, view);
     }
   }
 
@@ -66,11 +74,7 @@ class ArrayOperand {
   // Only loads, so that those of all operands can be under way at once.
   ONEPASS_DEVICE void start(const Share<F>& share, Loaded& loaded) const {
     if (constant_) return;
-    if (dtype_ < DType::float32) return start_as<uint16_t>(share, loaded);
-    if constexpr (sizeof(F) == 8) {
-      if (dtype_ == DType::float64) return start_as<uint64_t>(share, loaded);
-    }
-    start_as<uint32_t>(share, loaded);
+    with_stored_bits<F>(dtype_, [&](auto bits) { start_as<decltype(bits)>(share, loaded); });
   }
 
   ONEPASS_DEVICE void finish(const Share<F>& share, const Loaded& loaded, Values<F>& values) const {
@@ -80,7 +84,7 @@ class ArrayOperand {
         ONEPASS_UNROLL
         for (int p = 0; p < packs_per_thread; ++p) {
           ONEPASS_UNROLL
-          for (int i = 0; i < pack; ++i) values[p][i] = value_at(p, i);
+          for (int i = 0; i < pack; ++i) values[p * pack + i] = value_at(p, i);
         }
       };
       if (constant_) {
@@ -94,29 +98,33 @@ class ArrayOperand {
     });
   }
 
+  template <bool streaming = false>
   ONEPASS_DEVICE void write(const Share<F>& share, const Values<F>& values) const {
     with_stored_type<F>(dtype_, [&](auto stored) {
       using T = decltype(stored);
       if (packed_ && share.whole) {
         ONEPASS_UNROLL
         for (int p = 0; p < packs_per_thread; ++p) {
-          store(data_ + share.position(p) * sizeof(T), to_words<T>(values[p]));
+          auto* const target =
+              reinterpret_cast<Words<pack * sizeof(T)>*>(data_ + share.position(p) * sizeof(T));
+          const auto words = to_words<T, pack>(values + p * pack);
+          streaming ? store_streaming(target, words) : void(*target = words);
         }
         return;
       }
       ONEPASS_UNROLL
       for (int p = 0; p < packs_per_thread; ++p) {
-        if (share.position(p) >= share.count) break;
+        if (share.position(p) >= share.count) continue;
         int64_t offsets[pack];
         const bool adjacent = locate(share, p, sizeof(T), offsets);
         if (adjacent && reinterpret_cast<uintptr_t>(data_ + offsets[0]) % (pack * sizeof(T)) == 0) {
-          store(data_ + offsets[0], to_words<T>(values[p]));
+          store(data_ + offsets[0], to_words<T, pack>(values + p * pack));
           continue;
         }
         ONEPASS_UNROLL
         for (int i = 0; i < pack; ++i) {
           if (share.position(p) + i < share.count)
-            store(data_ + offsets[i], narrow<T>(values[p][i]));
+            store(data_ + offsets[i], narrow<T>(values[p * pack + i]));
         }
       }
     });
@@ -130,10 +138,10 @@ class ArrayOperand {
     if constexpr (strided) {
       int64_t column;
       offsets[0] = layout_.offset(position(0), column);
-      if (column + pack <= layout_.extents[0].value) {
+      if (column + pack <= layout_.row_length()) {
         ONEPASS_UNROLL
-        for (int i = 1; i < pack; ++i) offsets[i] = offsets[i - 1] + layout_.strides[0];
-        return layout_.strides[0] == size;
+        for (int i = 1; i < pack; ++i) offsets[i] = offsets[i - 1] + layout_.column_stride();
+        return layout_.column_stride() == size;
       }
       ONEPASS_UNROLL
       for (int i = 1; i < pack; ++i) offsets[i] = layout_.offset(position(i));

@@ -21,12 +21,9 @@ struct Closed {
 // How all levels are cut. A tile covers a band of 2^column_bits columns.
 struct Tiling {
   int column_bits;
+  int length;  // In items.
   int64_t width;
   Divisor bands;
-
-  [[nodiscard]] constexpr int length() const {
-    return items_per_thread * block_threads >> column_bits;
-  }
 };
 
 // An array of entries in the order of the groups.
@@ -39,66 +36,61 @@ struct EntryArray {
 
 // The first level: values in, probabilities out. Its methods handle a thread's batch of entries,
 // at positions first, first + step, ..., for which wanted(i) holds.
-template <class F>
+template <class F, class Index>
 struct EntryLevel {
   EntryArray values;
   EntryArray out;
-  const std::byte* order;
-  DType order_dtype;
-  const uint8_t* heads;
+  const Index* order;  // Index is void where there is none.
+  const std::byte* heads;
   const Findings* unread;
   bool needs_order;
 
-  using Rows = int64_t[items_per_thread];
-
-  template <class Wanted>
-  ONEPASS_DEVICE void locate(int64_t first, int step, const Wanted& wanted, Rows& rows) const {
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) rows[i] = first + i * step;
-    if (order == nullptr) return;
-    const auto look_up = [&](auto index) {
+  // Calls visit(i, address) for the wanted entries.
+  template <int count, class Wanted, class Visit>
+  ONEPASS_DEVICE void for_each(const EntryArray& array, int64_t first, int step, int64_t column,
+                               const Wanted& wanted, const Visit& visit) const {
+    std::byte* address = array.data + array.columns.offset(column);
+    if constexpr (std::is_void_v<Index>) {
+      address += first * array.stride;
       ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) {
-        if (wanted(i)) rows[i] = reinterpret_cast<const decltype(index)*>(order)[rows[i]];
+      for (int i = 0; i < count; ++i, address += step * array.stride) {
+        if (wanted(i)) visit(i, address);
       }
-    };
-    order_dtype == DType::int64 ? look_up(int64_t{}) : look_up(int32_t{});
+    } else {
+      Index rows[count];
+      ONEPASS_UNROLL
+      for (int i = 0; i < count; ++i) rows[i] = wanted(i) ? (order + first)[i * step] : 0;
+      ONEPASS_UNROLL
+      for (int i = 0; i < count; ++i) {
+        if (wanted(i)) visit(i, address + rows[i] * array.stride);
+      }
+    }
   }
 
-  template <class Wanted>
+  template <int count, class Wanted>
   ONEPASS_DEVICE void read(int64_t first, int step, int64_t column, const Wanted& wanted,
-                           F (&items)[items_per_thread]) const {
-    Rows rows;
-    locate(first, step, wanted, rows);
-    const std::byte* const top = values.data + values.columns.offset(column);
+                           F (&items)[count]) const {
     with_stored_type<F>(values.dtype, [&](auto stored) {
       using T = decltype(stored);
-      T loaded[items_per_thread];
       ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) {
-        loaded[i] = wanted(i) ? load<T>(top + rows[i] * values.stride) : narrow<T>(-infinity<F>);
-      }
-      ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) items[i] = widen(loaded[i]);
+      for (F& item : items) item = -infinity<F>;
+      for_each<count>(values, first, step, column, wanted,
+                      [&](int i, const std::byte* address) { items[i] = widen(load<T>(address)); });
     });
   }
 
-  template <class Wanted>
+  template <int count, class Wanted>
   ONEPASS_DEVICE void write(int64_t first, int step, int64_t column, const Wanted& wanted,
-                            F (&items)[items_per_thread]) const {
+                            F (&items)[count]) const {
     if (unread != nullptr &&
         (unread->bad_pointer | unread->bad_key | (needs_order ? unread->unsorted : 0)) != 0) {
       ONEPASS_UNROLL
       for (F& item : items) item = not_a_number<F>;
     }
-    Rows rows;
-    locate(first, step, wanted, rows);
-    std::byte* const top = out.data + out.columns.offset(column);
     with_stored_type<F>(out.dtype, [&](auto stored) {
-      ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) {
-        if (wanted(i)) store(top + rows[i] * out.stride, narrow<decltype(stored)>(items[i]));
-      }
+      for_each<count>(out, first, step, column, wanted, [&](int i, std::byte* address) {
+        store(address, narrow<decltype(stored)>(items[i]));
+      });
     });
   }
 };
@@ -113,8 +105,9 @@ struct StateLevel {
 
 template <class F, class Level>
 struct TileKernel : KernelOf<F> {
-  static constexpr bool has_entries = std::is_same_v<Level, EntryLevel<F>>;
-  static constexpr int resident_blocks = sizeof(F) == 4 ? 5 : 3;
+  static constexpr bool has_entries = !std::is_same_v<Level, StateLevel<F>>;
+  static constexpr int items_per_thread = items_of<F>;
+  static constexpr int resident_blocks = has_entries ? 4 : 2;
 
   struct Shared {
     SegmentedShared<F> segmented;
@@ -133,13 +126,13 @@ struct TileKernel : KernelOf<F> {
     const int bits = tiling.column_bits;
     int64_t band;
     const int64_t tile = tiling.bands.divide(block.index(), band);
-    const int64_t start = tile * tiling.length();
+    const int64_t start = tile * tiling.length;
     const int lane = block.thread() & ((1 << bits) - 1);
     const int64_t column = (band << bits) + lane;
     const int row = block.thread() >> bits;
     const int rows = block_threads >> bits;
     const int own = row * items_per_thread;
-    const int length = static_cast<int>(least<int64_t>(tiling.length(), count - start));
+    const int length = static_cast<int>(least<int64_t>(tiling.length, count - start));
     const int present = column < tiling.width ? length : 0;
     F* const spread = shared.staged + ((row + row / items_per_thread) << bits) + lane;
     F* const gathered = shared.staged + ((own + row) << bits) + lane;
@@ -148,8 +141,15 @@ struct TileKernel : KernelOf<F> {
     F items[items_per_thread], weights[items_per_thread];
     uint32_t heads = 0;
     if constexpr (has_entries) {
-      if (own < length) heads = level.heads[(start + own) / 8];
-      level.read(start + row, rows, column, [&](int i) { return row + i * rows < present; }, items);
+      if (own < length)
+        heads = load<std::conditional_t<items_per_thread == 8, uint8_t, uint16_t>>(
+            level.heads + ((start + own) >> 3));
+      if (present == tiling.length) {
+        level.read(start + row, rows, column, [](int) { return true; }, items);
+      } else {
+        level.read(
+            start + row, rows, column, [&](int i) { return i * rows < present - row; }, items);
+      }
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) spread[i * spread_step] = items[i];
     } else {
@@ -176,11 +176,13 @@ struct TileKernel : KernelOf<F> {
     ONEPASS_UNROLL
     for (int i = 0; i < items_per_thread; ++i) {
       if constexpr (has_entries) items[i] = gathered[i << bits];
-      shifts[i] = Min(items[i], largest<F>);
+      shifts[i] = items[i];
     }
     groups.reduce(shifts, -largest<F>, [](F a, F b) { return Max(a, b); });
     ONEPASS_UNROLL
     for (int i = 0; i < items_per_thread; ++i) {
+      // +inf needs no clamp here: it makes its term NaN, and so its group, as it should.
+      shifts[i] = Max(shifts[i], -largest<F>);
       items[i] = term(items[i], shifts[i]);
       sums[i] = has_entries ? items[i] : items[i] * weights[i];
     }
@@ -204,9 +206,12 @@ struct TileKernel : KernelOf<F> {
       block.barrier();
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) items[i] = spread[i * spread_step];
-      level.write(
-          start + row, rows, column,
-          [&](int i) { return row + i * rows >= closed.begin && row + i * rows < end; }, items);
+      // A bit for each of the thread's entries that is closed.
+      const auto below = [&](int limit) {
+        return (1U << ((limit - row + rows - 1) >> (block_bits - bits))) - 1;
+      };
+      const uint32_t wanted = end > closed.begin ? below(end) & ~below(closed.begin) : 0;
+      level.write(start + row, rows, column, [&](int i) { return (wanted & 1U << i) != 0; }, items);
     } else {
       ONEPASS_UNROLL
       for (int i = 0; i < items_per_thread; ++i) {
@@ -220,7 +225,7 @@ struct TileKernel : KernelOf<F> {
 template <class F, class Level>
 struct OpenItemsKernel : KernelOf<F> {
   static constexpr int teams = block_threads / finishing_team;
-  static constexpr int resident_blocks = sizeof(F) == 4 ? 3 : 2;
+  static constexpr int items_per_thread = items_of<F>;
 
   Tiling tiling;
   int64_t count;
@@ -234,10 +239,10 @@ struct OpenItemsKernel : KernelOf<F> {
     int64_t band;
     const int64_t tile =
         tiling.bands.divide(block.index() * teams + block.thread() / finishing_team, band);
-    const int64_t start = tile * tiling.length();
+    const int64_t start = tile * tiling.length;
     const int64_t column = (band << bits) + (lane & ((1 << bits) - 1));
     if (start >= count || column >= tiling.width) return;
-    const int length = static_cast<int>(least<int64_t>(tiling.length(), count - start));
+    const int length = static_cast<int>(least<int64_t>(tiling.length, count - start));
     const Closed closed = above.closed[tile];
     const State<F> before = above.states[2 * tile * tiling.width + column];
     const State<F> after = above.states[(2 * tile + 1) * tiling.width + column];
@@ -256,7 +261,7 @@ struct OpenItemsKernel : KernelOf<F> {
   template <class Wanted>
   ONEPASS_DEVICE void finish(int64_t first, int step, int64_t column, const Wanted& wanted,
                              State<F> state) const {
-    if constexpr (std::is_same_v<Level, EntryLevel<F>>) {
+    if constexpr (!std::is_same_v<Level, StateLevel<F>>) {
       F items[items_per_thread];
       level.read(first, step, column, wanted, items);
       const F factor = softmax_factor(state.sum);
@@ -276,7 +281,7 @@ struct OpenItemsKernel : KernelOf<F> {
 template <class F, class Level>
 void solve(Call& call, const Tiling& tiling, int64_t count, const Level& level,
            StateLevel<F> room) {
-  const int64_t tiles = ceil_div(count, tiling.length());
+  const int64_t tiles = ceil_div(count, tiling.length);
   const int64_t units = tiles * tiling.bands.value;
   launch(call, units,
          TileKernel<F, Level>{{}, tiling, count, level, tiles > 1 ? room : StateLevel<F>{}});
@@ -287,8 +292,9 @@ void solve(Call& call, const Tiling& tiling, int64_t count, const Level& level,
   launch(call, ceil_div(units, Open::teams), Open{{}, tiling, count, level, room});
 }
 
-EntryArray entry_array(const Entries& entries) {
-  return {entries.columns.data, entries.stride, entries.columns.dtype, Indexer(entries.columns)};
+EntryArray entry_array(Call& call, const Entries& entries) {
+  return {entries.columns.data, entries.stride, entries.columns.dtype,
+          Indexer(call, entries.columns)};
 }
 
 }  // namespace
@@ -296,26 +302,33 @@ EntryArray entry_array(const Entries& entries) {
 void run(Call& call, const SegmentSoftmaxTask& task) {
   const int64_t width = task.values.columns.size();
   const int bits = bits_of(std::min<int64_t>(width, min_width) - 1);
-  const Tiling tiling{bits, width, Divisor(ceil_div(width, 1 << bits))};
-  int64_t all_tiles = 0;
-  for (int64_t count = task.count; count > tiling.length(); count *= 2) {
-    all_tiles += count = ceil_div(count, tiling.length());
-  }
   with_wide_type(std::max(task.values.columns.dtype, task.out.columns.dtype), [&](auto number) {
     using F = decltype(number);
+    const Tiling tiling{bits, items_of<F> * block_threads >> bits, width,
+                        Divisor(ceil_div(width, 1 << bits))};
+    int64_t all_tiles = 0;
+    for (int64_t count = task.count; count > tiling.length; count *= 2) {
+      all_tiles += count = ceil_div(count, tiling.length);
+    }
     StateLevel<F> room{};
     if (all_tiles > 0) {
       auto* const states = call.take<State<F>>(all_tiles * (2 * width + 1));
       room = {states, reinterpret_cast<Closed*>(states + all_tiles * 2 * width)};
     }
-    const EntryLevel<F> entries{entry_array(task.values),
-                                entry_array(task.out),
-                                task.grouping.order.data,
-                                task.grouping.order.dtype,
-                                reinterpret_cast<const uint8_t*>(task.grouping.heads),
-                                task.unread,
-                                task.needs_order};
-    solve(call, tiling, task.count, entries, room);
+    const auto solve_in = [&]<class Index>(const Index* order) {
+      const EntryLevel<F, Index> entries{entry_array(call, task.values),
+                                         entry_array(call, task.out),
+                                         order,
+                                         reinterpret_cast<const std::byte*>(task.grouping.heads),
+                                         task.unread,
+                                         task.needs_order};
+      solve(call, tiling, task.count, entries, room);
+    };
+    const View& order = task.grouping.order;
+    if (order.data == nullptr) return solve_in(static_cast<const void*>(nullptr));
+    with_index_type(order.dtype, [&](auto index) {
+      solve_in(reinterpret_cast<const decltype(index)*>(order.data));
+    });
   });
 }
 

@@ -6,18 +6,21 @@
 
 namespace onepass::gpu {
 
-// So that a thread's heads are one byte.
-inline constexpr int items_per_thread = 8;
+// As many as registers hold, since what threads exchange costs the same for any number.
+template <class F>
+inline constexpr int items_of = 64 / sizeof(F);
 
 template <class F>
 struct SegmentedShared {
   uint64_t heads[block_threads / min_width];  // For each warp, its threads that hold a head.
+  uint32_t own_heads[block_threads];
   F scanned[block_threads];
   F totals[block_threads + min_width];
 };
 
 template <class Block, class F>
 class Segmented {
+  static constexpr int items_per_thread = items_of<F>;
   static constexpr int width = Block::width;
   static constexpr int warps = block_threads / width;
 
@@ -25,11 +28,12 @@ class Segmented {
   // `heads` has a bit for each of the thread's items. This passes a barrier.
   ONEPASS_DEVICE Segmented(const Block& block, SegmentedShared<F>& shared, uint32_t heads,
                            int column_bits)
-      : block_(block), shared_(shared), heads_(heads), columns_(1 << column_bits) {
+      : block_(block), shared_(shared), columns_(1 << column_bits) {
     const int thread = block.thread();
     const int lane = thread % width;
     const int column = thread & (columns_ - 1);
     const uint64_t votes = block.ballot(heads != 0);
+    shared.own_heads[thread] = heads;
     if (lane == 0) shared.heads[thread / width] = votes;
     block.barrier();
 
@@ -54,11 +58,11 @@ class Segmented {
   template <class Combine>
   ONEPASS_DEVICE void reduce(F (&items)[items_per_thread], F nothing,
                              const Combine& combine) const {
+    constexpr int last = items_per_thread - 1;
     const int thread = block_.thread();
-    F running = nothing;
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i)
-      running = combine(is_head(i) ? nothing : running, items[i]);
+    F running = items[0];
+    for_each_follower<1>(
+        [&](int i, bool follows) { running = follows ? combine(running, items[i]) : items[i]; });
     ONEPASS_UNROLL
     for (int distance = 1; distance < width; distance *= 2) {
       if (distance < columns_) continue;
@@ -68,34 +72,33 @@ class Segmented {
     shared_.scanned[thread] = running;
     block_.barrier();
 
-    running = nothing;
+    F carried = nothing;
     if (const int before = thread - columns_; before >= 0) {
       const int last_lane = width - columns_ + (thread & (columns_ - 1));
+      ONEPASS_ROLLED
       for (int warp = first_warp_; warp < before / width; ++warp) {
-        running = combine(running, shared_.scanned[warp * width + last_lane]);
+        carried = combine(carried, shared_.scanned[warp * width + last_lane]);
       }
-      running = combine(running, shared_.scanned[before]);
+      carried = combine(carried, shared_.scanned[before]);
     }
-    const F carried = running;
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) {
-      items[i] = running = combine(is_head(i) ? nothing : running, items[i]);
-    }
-    // A group's total stands at its last item. The thread with the next head passes it back.
-    ONEPASS_UNROLL
-    for (int i = items_per_thread - 1; i >= 0; --i) {
-      if (is_head(i)) running = i > 0 ? items[i > 0 ? i - 1 : 0] : carried;
-    }
-    shared_.totals[thread] = running;
-    if (thread >= block_threads - columns_)
-      shared_.totals[thread + columns_] = items[items_per_thread - 1];
-    block_.barrier();
+    const bool starts_group = (shared_.own_heads[thread] & 1) != 0;
+    if (!starts_group) items[0] = combine(carried, items[0]);
+    for_each_follower<1>([&](int i, bool follows) {
+      if (follows) items[i] = combine(items[i - 1], items[i]);
+    });
 
-    items[items_per_thread - 1] = shared_.totals[next_];
-    ONEPASS_UNROLL
-    for (int i = items_per_thread - 2; i >= 0; --i) {
-      if (!is_head(i + 1)) items[i] = items[i + 1];
-    }
+    // A group's total stands at its last item. The thread with the next head passes it back.
+    const auto spread_back = [&] {
+      for_each_follower<-1>([&](int i, bool follows) {
+        if (follows) items[i - 1] = items[i];
+      });
+    };
+    spread_back();
+    shared_.totals[thread] = starts_group ? carried : items[0];
+    if (thread >= block_threads - columns_) shared_.totals[thread + columns_] = items[last];
+    block_.barrier();
+    items[last] = shared_.totals[next_];
+    spread_back();
   }
 
   // Whether an earlier or a later thread holds a head.
@@ -103,11 +106,20 @@ class Segmented {
   bool head_after;
 
  private:
-  ONEPASS_DEVICE bool is_head(int i) const { return (heads_ >> i & 1) != 0; }
+  // Calls visit(i, whether item i is in the group of the one before) for all but the first item.
+  // The heads are read anew each time, or the compiler would spend more on keeping 16 flags.
+  template <int direction, class Visit>
+  ONEPASS_DEVICE void for_each_follower(const Visit& visit) const {
+    const uint32_t heads = static_cast<volatile uint32_t*>(shared_.own_heads)[block_.thread()];
+    ONEPASS_UNROLL
+    for (int k = 1; k < items_per_thread; ++k) {
+      const int i = direction > 0 ? k : items_per_thread - k;
+      visit(i, (heads & 1U << i) == 0);
+    }
+  }
 
   const Block& block_;
   SegmentedShared<F>& shared_;
-  uint32_t heads_;
   int columns_;
   int reach_;  // Lanes back to the nearest head, or to the warp's start.
   int first_warp_;

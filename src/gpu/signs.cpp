@@ -18,7 +18,7 @@ struct PackKernel : KernelOf<F> {
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     constexpr int pack = pack_size<F>;
     constexpr int lanes = 8 / pack;
-    const Share<F> share(block, count);
+    const Share<F> share(block.index(), block.thread(), count);
     typename ArrayOperand<F, strided>::Loaded loaded;
     Values<F> values;
     x.start(share, loaded);
@@ -30,7 +30,7 @@ struct PackKernel : KernelOf<F> {
     for (int p = 0; p < packs_per_thread; ++p) {
       ONEPASS_UNROLL
       for (int i = 0; i < pack; ++i) {
-        if (values[p][i] < 0) negative |= 0x80U >> i << 8 * p;
+        if (values[p * pack + i] < 0) negative |= 0x80U >> i << 8 * p;
       }
     }
     negative >>= lane * pack;
@@ -42,7 +42,7 @@ struct PackKernel : KernelOf<F> {
     for (int first = 0; first < packs_per_thread; first += lanes) {
       const int p = first + lane;
       const int64_t position = share.position(p) - lane * pack;
-      if (position >= count) break;
+      if (position >= count) continue;
       const uint32_t present = 0xFF00U >> least(count - position, 8);
       bits[position / 8] = static_cast<uint8_t>(~negative >> 8 * p & present);
     }
@@ -60,17 +60,21 @@ struct UnpackKernel : KernelOf<F> {
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    const Share<F> share(block, count);
-    const int skipped = block.thread() * pack_size<F> % 8;
+    constexpr int pack = pack_size<F>;
+    const Share<F> share(block.index(), block.thread(), count);
+    const uint8_t* const first = bits + (share.first >> 3);
+    const int skipped = block.thread() * pack & 7;
     Values<F> values;
     ONEPASS_UNROLL
     for (int p = 0; p < packs_per_thread; ++p) {
-      const uint32_t byte = bits[static_cast<uint64_t>(least(share.position(p), count - 1)) / 8];
+      const uint32_t byte =
+          share.whole || share.position(p) < count ? first[p * Share<F>::pack_step / 8] : 0;
       ONEPASS_UNROLL
-      for (int i = 0; i < pack_size<F>; ++i)
-        values[p][i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
+      for (int i = 0; i < pack; ++i)
+        values[p * pack + i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
     }
-    out.write(share, values);
+    // Written past the cache, the result leaves the bits in it.
+    out.template write<true>(share, values);
   }
 };
 
@@ -95,7 +99,7 @@ void run(Call& call, const PackTask& task) {
     using F = decltype(number);
     constexpr bool is_strided = decltype(strided)::value;
     const PackKernel<F, is_strided> kernel{
-        {}, task.x.size(), task.bits, ArrayOperand<F, is_strided>(task.x)};
+        {}, task.x.size(), task.bits, ArrayOperand<F, is_strided>(call, task.x)};
     launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
   });
 }
@@ -104,19 +108,23 @@ void run(Call& call, const UnpackTask& task) {
   with_operand_kind(task.out.dtype, {&task.out}, [&](auto number, auto strided) {
     using F = decltype(number);
     constexpr bool is_strided = decltype(strided)::value;
-    const UnpackKernel<F, is_strided> kernel{{},
-                                             task.out.size(),
-                                             task.bits,
-                                             static_cast<F>(task.scale),
-                                             ArrayOperand<F, is_strided>(task.out)};
-    launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
+    launch(call, ceil_div(task.out.size(), Share<F>::tile),
+           UnpackKernel<F, is_strided>{{},
+                                       task.out.size(),
+                                       task.bits,
+                                       static_cast<F>(task.scale),
+                                       ArrayOperand<F, is_strided>(call, task.out)});
   });
 }
 
 void run(Call& call, const CopyBytesTask& task) {
   launch(call, ceil_div(task.count, block_threads),
-         CopyBytesKernel{
-             {}, task.count, task.from.data, task.to.data, Indexer(task.from), Indexer(task.to)});
+         CopyBytesKernel{{},
+                         task.count,
+                         task.from.data,
+                         task.to.data,
+                         Indexer(call, task.from),
+                         Indexer(call, task.to)});
 }
 
 }  // namespace onepass::gpu

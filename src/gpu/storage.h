@@ -61,8 +61,8 @@ ONEPASS_DEVICE Wide<T> element(const uint32_t* words, int i) {
   }
 }
 
-template <class T, class F, int count>
-ONEPASS_DEVICE Words<count * sizeof(T)> to_words(const F (&values)[count]) {
+template <class T, int count, class F>
+ONEPASS_DEVICE Words<count * sizeof(T)> to_words(const F* values) {
   Words<count * sizeof(T)> words;
   ONEPASS_UNROLL
   for (int i = 0; i < count; ++i) {
@@ -92,81 +92,85 @@ ONEPASS_DEVICE void with_stored_type(DType dtype, const Body& body) {
   body(float{});
 }
 
+// The same with an unsigned integer of the stored type's size.
+template <class F, class Body>
+ONEPASS_DEVICE void with_stored_bits(DType dtype, const Body& body) {
+  if (dtype < DType::float32) return body(uint16_t{});
+  if constexpr (sizeof(F) == 8) {
+    if (dtype == DType::float64) return body(uint64_t{});
+  }
+  body(uint32_t{});
+}
+
 template <class F>
 ONEPASS_DEVICE void store_number(std::byte* address, DType dtype, F value) {
   with_stored_type<F>(dtype, [&](auto stored) { store(address, narrow<decltype(stored)>(value)); });
 }
 
-ONEPASS_DEVICE int64_t load_index(const std::byte* address, DType dtype) {
-  return dtype == DType::int64 ? load<int64_t>(address) : load<int32_t>(address);
-}
-
-// Reads 16 bytes at any address of an array, as two aligned loads and a shift. Loading and
-// shifting are separate, so that several loads can be under way. Nothing outside the array's
-// extent is read.
+// Reads a pack of 16 bytes. Unless it is `aligned`, that takes several loads, of which the first
+// cache serves all but one. Starting and finishing are separate, so that several packs can be
+// under way.
 template <class T, bool aligned>
-struct PackReader {
-  Extent extent;
+class Pack {
+ public:
+  static constexpr int size = pack_size<T>;
 
-  struct Loaded {
-    Words<16> low;
-    Words<16> high;
-    int skipped;
-  };
-
-  ONEPASS_DEVICE Loaded start(const std::byte* address) const {
-    Loaded loaded;
+  // `present` is how many elements exist from `address` on, if that is less than a pack.
+  ONEPASS_DEVICE void start(const std::byte* address, int present) {
+    if (present < size) return;
     if constexpr (aligned) {
-      loaded.low = load<Words<16>>(address);
-    } else {
-      loaded.skipped = static_cast<int>(reinterpret_cast<uintptr_t>(address) % 16);
-      address -= loaded.skipped;
-      if (address >= extent.begin && address + 32 <= extent.end) {
-        loaded.low = load<Words<16>>(address);
-        loaded.high = load<Words<16>>(address + 16);
-      } else {
-        loaded.low = loaded.high = load_edge(address + loaded.skipped);
-        loaded.skipped = 0;
+      words_ = load<Words<16>>(address);
+    } else if constexpr (sizeof(T) == 8) {
+      ONEPASS_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const auto half = load<Words<8>>(address + 8 * i);
+        words_.at[2 * i] = half.at[0];
+        words_.at[2 * i + 1] = half.at[1];
       }
+    } else {
+      ONEPASS_UNROLL
+      for (int i = 0; i < 4; ++i) words_.at[i] = load<uint32_t>(address - skipped(address) + 4 * i);
+      if constexpr (sizeof(T) == 2) last_ = load<uint16_t>(address + 14);
     }
-    return loaded;
   }
 
-  ONEPASS_DEVICE static Words<16> finish(const Loaded& loaded) {
-    if constexpr (aligned) {
-      return loaded.low;
-    } else {
-      uint32_t words[8];
+  // Elements that do not exist become -inf.
+  ONEPASS_DEVICE void finish(const std::byte* address, int present) {
+    if (present < size) {
+      Wide<T> values[size];
       ONEPASS_UNROLL
-      for (int i = 0; i < 8; ++i) words[i] = i < 4 ? loaded.low.at[i % 4] : loaded.high.at[i % 4];
-      ONEPASS_UNROLL
-      for (int i = 0; i < 6; ++i) words[i] = (loaded.skipped & 8) != 0 ? words[i + 2] : words[i];
-      Words<16> pack;
-      ONEPASS_UNROLL
-      for (int i = 0; i < 5; ++i) {
-        if (sizeof(T) <= 4 && (loaded.skipped & 4) != 0) words[i] = words[i + 1];
+      for (int i = 0; i < size; ++i) {
+        values[i] = sizeof(T) > 2 && i + 1 < size && i < present
+                        ? widen(load<T>(address + i * sizeof(T)))
+                        : -infinity<Wide<T>>;
       }
+      words_ = to_words<T, size>(values);
+      // Short elements are pushed in one by one, which takes fewer registers.
+      ONEPASS_ROLLED
+      for (int i = sizeof(T) == 2 ? present - 1 : -1; i >= 0; --i) {
+        ONEPASS_UNROLL
+        for (int k = 3; k > 0; --k) words_.at[k] = funnel_right(words_.at[k - 1], words_.at[k], 16);
+        words_.at[0] = words_.at[0] << 16 | load<uint16_t>(address + 2 * i);
+      }
+    } else if constexpr (!aligned && sizeof(T) == 2) {
       ONEPASS_UNROLL
       for (int i = 0; i < 4; ++i) {
-        pack.at[i] = sizeof(T) == 2 ? funnel_right(words[i], words[i + 1], (loaded.skipped & 2) * 8)
-                                    : words[i];
+        words_.at[i] = funnel_right(words_.at[i], i < 3 ? words_.at[(i + 1) % 4] : last_,
+                                    8 * skipped(address));
       }
-      return pack;
     }
   }
 
+  ONEPASS_DEVICE Wide<T> operator[](int i) const { return element<T>(words_.at, i); }
+  ONEPASS_DEVICE const Words<16>& words() const { return words_; }
+
  private:
-  ONEPASS_DEVICE Words<16> load_edge(const std::byte* address) const {
-    Words<16> pack{};
-    ONEPASS_ROLLED
-    for (int byte = 0; byte < 16; byte += 2) {
-      const uint32_t next = address + byte < extent.end ? load<uint16_t>(address + byte) : 0;
-      ONEPASS_UNROLL
-      for (int i = 0; i < 4; ++i)
-        pack.at[i] = funnel_right(pack.at[i], i < 3 ? pack.at[(i + 1) % 4] : next, 16);
-    }
-    return pack;
+  ONEPASS_DEVICE static uint32_t skipped(const std::byte* address) {
+    return sizeof(T) == 2 ? static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address)) & 2 : 0;
   }
+
+  Words<16> words_;
+  uint32_t last_;
 };
 
 }  // namespace onepass::gpu

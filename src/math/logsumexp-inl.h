@@ -1,5 +1,6 @@
 // The running logsumexp, over a CPU vector or a GPU lane V. Included like elementwise-inl.h; it
-// needs quick_exp (arguments up to 0, +inf and NaN) and quick_log (0, 1 and above, and NaN).
+// needs quick_exp (arguments up to 0, +inf and NaN) and, for 0, 1 and above, and NaN, quick_log
+// and quick_reciprocal.
 //
 // The state of some values x is a pair: `shift`, their maximum held within the finite numbers, and
 // `sum`, that of exp(x - shift). No values at all are (-largest, 0). Because the shift is finite,
@@ -37,5 +38,5 @@ ONEPASS_LANES_FN V logsumexp_of(V shift, V sum) {
 // Turns terms into a softmax. The added 0 * sum makes all of a group NaN if it holds +inf.
 template <class V>
 ONEPASS_LANES_FN V softmax_factor(V sum) {
-  return MulAdd(sum, splat<V>(0), Div(splat<V>(1), sum));
+  return MulAdd(sum, splat<V>(0), quick_reciprocal(sum));
 }

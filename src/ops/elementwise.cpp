@@ -10,10 +10,8 @@ namespace {
 
 void run_map(Operation& operation, MapTask& task) {
   if (task.out.size() == 0) return;
-  const auto run = [](void* user, const MapTask& part) {
-    static_cast<Operation*>(user)->run(part);
-  };
-  plan_map(task, run, &operation);
+  plan_map(task);
+  operation.run(task);
 }
 
 DType precision_for(DType a, DType b) { return std::max({a, b, DType::float32}); }

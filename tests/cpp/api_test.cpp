@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "core/dlpack.h"
+#include "cpu/targets.h"
 #include "gpu/gpu.h"
 #include "harness.h"
 #include "onepass/onepass.h"
@@ -67,6 +68,20 @@ TEST_CASE("a device that was not built in says how to build it") {
   const View x(&value, {1}, {has_hip ? DeviceType::oneapi : DeviceType::rocm, 0});
   CHECK_THROWS_WITH(exp(x, x),
                     doctest::Contains(has_hip ? "-DONEPASS_SYCL=ON" : "-DONEPASS_HIP=ON"));
+}
+
+TEST_CASE("info names a GPU or the reason that there is none") {
+  const Info facts = info();
+  std::string targets;
+  for (const cpu::Target target : cpu::available_targets())
+    targets += text(" ", cpu::target_name(target));
+  MESSAGE("targets:", targets);
+  CHECK(facts.backends.size() == (gpu::built ? 2 : 1));
+  if (!gpu::built || !facts.devices.empty()) return;
+  MESSAGE(facts.backends.back(), " found no device: ", facts.gpu_problem);
+  const float value = 0;
+  const View x(&value, {1}, {gpu::device_type, 0});
+  expect_error(ErrorCode::device, "exp: ", [&] { exp(x, x); });
 }
 
 TEST_CASE("a device is told what it lacks, and runs what it can") {

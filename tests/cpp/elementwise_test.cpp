@@ -144,6 +144,32 @@ TEST_CASE("elementwise: random broadcasts, layouts and mixed dtypes") {
   });
 }
 
+TEST_CASE("elementwise: operands that disagree on the fastest axis") {
+  on_each_backend([] {
+    const Dims shape{131, 3, 70};
+    const auto operand = [&](Layout layout) {
+      return Array(pick(float_types), shape, random_values(int64_t{131} * 210), layout);
+    };
+    for (int round = 0; round < 4; ++round) {
+      check(pick(binaries), operand(Layout::transposed), operand(Layout::dense), shape);
+      check(pick(binaries), operand(Layout::sliced), operand(Layout::dense), shape,
+            Layout::transposed);
+      check(pick(binaries), Array(DType::float64, {}, {0.1}), operand(Layout::transposed), shape,
+            Layout::reversed);
+      check(pick(unaries), operand(Layout::transposed));
+    }
+  });
+}
+
+TEST_CASE("elementwise: as many axes as the limit allows") {
+  on_each_backend([] {
+    Dims shape;
+    while (shape.size() < max_rank) shape.push_back(2);
+    const Array a(DType::float32, shape, random_values(1 << max_rank), Layout::transposed);
+    check(binaries[0], a, Array(DType::float16, {2, 1, 2}, random_values(4)), shape);
+  });
+}
+
 TEST_CASE("elementwise: results large enough to bypass the caches") {
   on_each_backend([] {
     const Dims shape{1400, 1501};

@@ -76,3 +76,15 @@ def test_the_stubs_match_the_module():
 def test_the_readme_example_runs(tmp_path):
     code = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "word", "count"),
+    [
+        (["demo.py"], " right ", 5),
+        (["real_model.py", "--random-weights", "--batch=1", "--length=80"], " agrees ", 7),
+    ],
+)
+def test_examples(command, word, count):
+    output = subprocess.check_output([sys.executable, *command], cwd=ROOT / "examples", text=True)
+    assert output.count(word) == count

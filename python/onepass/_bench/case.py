@@ -36,10 +36,11 @@ class Case:
     small: bool = False
     # The libraries that can hold the inputs, if not all.
     needs: tuple[str, ...] = ()
+    suffix: str = ""
 
     @property
     def title(self) -> str:
-        return f"{self.name} {self.dtype}"
+        return f"{self.name} {self.dtype}{self.suffix}"
 
 
 class Data:
@@ -84,4 +85,4 @@ def with_out(case: Case) -> Case:
         out = job.ours(*job.inputs)
         return replace(job, ours=functools.partial(job.ours, out=out), peers={})
 
-    return replace(case, name=f"{case.name} out=", make=make, needs=("torch", "cupy", "numpy"))
+    return replace(case, suffix=" out=", make=make, needs=("torch", "cupy", "numpy"))

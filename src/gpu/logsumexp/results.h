@@ -20,7 +20,7 @@ struct Results {
         partials(parts > 1 ? call.take<State<F>>(view.size() * parts) : nullptr),
         out(view.data),
         dtype(view.dtype),
-        layout(view) {}
+        layout(call, view) {}
 
   // `slot` is result * parts + part.
   ONEPASS_DEVICE void put(int64_t slot, State<F> state) const {
@@ -31,22 +31,6 @@ struct Results {
     }
   }
 };
-
-// Turns all but the first `count` elements of a pack into -inf.
-template <class T>
-ONEPASS_DEVICE void keep_first(Words<16>& pack, int count) {
-  constexpr int size = sizeof(T);
-  Wide<T> absent[pack_size<T>];
-  ONEPASS_UNROLL
-  for (auto& value : absent) value = -infinity<Wide<T>>;
-  const Words<16> filler = to_words<T>(absent);
-  ONEPASS_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const int bytes = count * size - 4 * i;
-    if (size == 2 && bytes == 2) pack.at[i] = (pack.at[i] & 0xFFFF) | (filler.at[i] & 0xFFFF0000);
-    if (bytes <= 0) pack.at[i] = filler.at[i];
-  }
-}
 
 // The threads that share one piece of work: 2^bits of them, side by side in a block.
 struct Team {
@@ -76,13 +60,16 @@ struct Team {
     F sums[block_threads / min_width];
   };
 
+  // A team within a warp needs no `exchange`.
   template <class Block, class F>
-  ONEPASS_DEVICE State<F> merge(const Block& block, State<F> state, Exchange<F>& exchange) const {
+  ONEPASS_DEVICE State<F> merge(const Block& block, State<F> state, Exchange<F>* exchange) const {
     if (bits == 0) return state;
-    const F shift = reduce_lanes(block, state.shift, size(), exchange.shifts,
-                                 [](F a, F b) { return Max(a, b); });
+    const F shift =
+        reduce_lanes(block, state.shift, size(), exchange != nullptr ? exchange->shifts : nullptr,
+                     [](F a, F b) { return Max(a, b); });
     const F sum = state.sum * term(state.shift, shift);
-    return {shift, reduce_lanes(block, sum, size(), exchange.sums, [](F a, F b) { return a + b; })};
+    return {shift, reduce_lanes(block, sum, size(), exchange != nullptr ? exchange->sums : nullptr,
+                                [](F a, F b) { return a + b; })};
   }
 };
 
@@ -121,7 +108,7 @@ struct ItemsKernel : KernelOf<F> {
         sum = MulAdd(items[i].sum, term(items[i].shift, state.shift), sum);
       state.sum += sum;
     }
-    state = team.merge(block, state, shared);
+    state = team.merge(block, state, &shared);
     if (chunk < results.parts && team.lane(block) == 0)
       results.put(result * results.parts + chunk, state);
   }

@@ -7,8 +7,10 @@ namespace {
 
 // A thread's loads under way; it raises its shift once for all of them.
 constexpr int packs_per_step = 4;
-// A team grows to a warp before it takes a second step, and beyond only after this many.
-constexpr int steps_per_warp = 4;
+// A thread's start and end cost as much as a step, so a team grows to a warp only after this many
+// steps, and beyond only after more.
+constexpr int steps_within_warp = 2;
+constexpr int steps_beyond_warp = 4;
 constexpr int warp_team = 32;
 // A whole block takes this many bytes at most, so that a few long rows still fill the device.
 constexpr int64_t chunk_bytes = 64 << 10;
@@ -16,10 +18,9 @@ constexpr int64_t chunk_bytes = 64 << 10;
 template <class T, bool aligned>
 struct RowsKernel : KernelOf<T> {
   using F = Wide<T>;
-  using Reader = PackReader<T, aligned>;
   using Shared = Team::Exchange<F>;
   static constexpr int pack = pack_size<T>;
-  static constexpr int resident_blocks = !aligned ? 3 : sizeof(T) == 8 ? 4 : 6;
+  static constexpr int resident_blocks = sizeof(T) == 8 ? 4 : aligned || sizeof(T) == 4 ? 6 : 5;
 
   Team team;
   int64_t units;  // Rows times chunks.
@@ -27,7 +28,6 @@ struct RowsKernel : KernelOf<T> {
   int64_t length;
   int chunk_length;
   const std::byte* data;
-  Reader reader;
   Indexer rows;
   Results<F> results;
 
@@ -47,35 +47,34 @@ struct RowsKernel : KernelOf<T> {
     for (; left > 0; left -= packs_per_step * step, next += packs_per_step * step * sizeof(T)) {
       add_step(next, left, step, state);
     }
-    state = team.merge(block, state, shared);
+    state = team.merge(block, state, &shared);
     if (unit < units && lead == 0) results.put(unit, state);
   }
 
   ONEPASS_DEVICE void add_step(const std::byte* address, int left, int step,
                                State<F>& state) const {
-    typename Reader::Loaded loaded[packs_per_step];
+    const auto present = [&](int p) { return left - p * step; };
+    // An absent pack adds nothing. For doubles, a branch around it would cost more than it saves.
+    const auto skips = [&](int p) { return sizeof(T) < 8 && present(p) <= 0; };
+    const auto address_of = [&](int p) { return address + p * step * static_cast<int>(sizeof(T)); };
+    Pack<T, aligned> packs[packs_per_step];
     ONEPASS_UNROLL
-    for (int p = 0; p < packs_per_step; ++p) {
-      if (p * step < left)
-        loaded[p] = reader.start(address + p * step * static_cast<int>(sizeof(T)));
-    }
-    Words<16> packs[packs_per_step];
+    for (int p = 0; p < packs_per_step; ++p) packs[p].start(address_of(p), present(p));
     F maximum = -infinity<F>;
     ONEPASS_UNROLL
     for (int p = 0; p < packs_per_step; ++p) {
-      if (p * step >= left) break;
-      packs[p] = Reader::finish(loaded[p]);
-      if (!aligned && left - p * step < pack) keep_first<T>(packs[p], left - p * step);
+      if (skips(p)) continue;
+      packs[p].finish(address_of(p), present(p));
       ONEPASS_UNROLL
-      for (int i = 0; i < pack; ++i) maximum = Max(maximum, element<T>(packs[p].at, i));
+      for (int i = 0; i < pack; ++i) maximum = Max(maximum, packs[p][i]);
     }
     raise_shift(state.shift, state.sum, maximum);
     ONEPASS_UNROLL
     for (int p = 0; p < packs_per_step; ++p) {
-      if (p * step >= left) break;
-      F sum = term(element<T>(packs[p].at, 0), state.shift);
+      if (skips(p)) continue;
+      F sum = term(packs[p][0], state.shift);
       ONEPASS_UNROLL
-      for (int i = 1; i < pack; ++i) sum += term(element<T>(packs[p].at, i), state.shift);
+      for (int i = 1; i < pack; ++i) sum += term(packs[p][i], state.shift);
       state.sum += sum;
     }
   }
@@ -89,8 +88,10 @@ void launch_rows(Call& call, const LogsumexpTask& task, const View& rows) {
   const int64_t chunk_length =
       round_up(ceil_div(length, chunks), chunks > 1 ? warp_team * pack : pack);
   const int64_t packs = chunk_length / pack;
-  const Team team{std::max(Team::for_work(packs, packs_per_step, warp_team).bits,
-                           Team::for_work(packs, packs_per_step * steps_per_warp).bits)};
+  // Merging doubles costs twice as much.
+  constexpr int per_step = packs_per_step * sizeof(Wide<T>) / sizeof(float);
+  const Team team{std::max(Team::for_work(packs, per_step * steps_within_warp, warp_team).bits,
+                           Team::for_work(packs, per_step * steps_beyond_warp).bits)};
   const int64_t used_chunks = ceil_div(length, chunk_length);
   const int64_t units = rows.size() * used_chunks;
   const Results<Wide<T>> results(call, task.out, units / task.out.size());
@@ -102,8 +103,8 @@ void launch_rows(Call& call, const LogsumexpTask& task, const View& rows) {
                                 length,
                                 static_cast<int>(chunk_length),
                                 task.x.data,
-                                {extent_of(task.x)},
-                                Indexer(rows),
+
+                                Indexer(call, rows),
                                 results});
   merge_parts(call, results, task.out);
 }
@@ -118,7 +119,7 @@ bool reduce_rows(Call& call, const LogsumexpTask& task) {
     return false;
   }
   const View rows = join_axes({{&task.outer, 0}, {&task.reduced, 1}});
-  const bool aligned = is_aligned(rows, 16) && length * size % 16 == 0;
+  const bool aligned = is_aligned(rows, 16);
   with_float_type(task.x.dtype, [&](auto stored) {
     using T = decltype(stored);
     aligned ? launch_rows<T, true>(call, task, rows) : launch_rows<T, false>(call, task, rows);

@@ -1,5 +1,8 @@
 // Reductions too short for a thread to fill its loads: rows of a few elements, or small slabs
-// (length, width). A block copies a run of them to local memory, and a thread reduces one there.
+// (length, width). A block copies a run of them to local memory, and a thread or a few
+// reduce one there.
+#include <numeric>
+
 #include "gpu/logsumexp/results.h"
 
 namespace onepass::gpu {
@@ -9,15 +12,21 @@ constexpr int packs_per_thread = 4;
 constexpr int tile_bytes = 16 * packs_per_thread * block_threads;
 // Up to this length a row has code of its own, which keeps it in registers.
 constexpr int unrolled_length = 8;
-// Longer slabs would leave most of a block's threads without one.
-constexpr int64_t longest_row_bytes = 128;
-constexpr int64_t longest_slab = 32;
+constexpr int unrolled_row_bytes = 32;
+// Longer rows and wider slabs do better in the other methods.
+constexpr int64_t longest_row_bytes = 256;
+constexpr int64_t largest_slab_bytes = 2048;
 constexpr int64_t widest_slab_bytes = 64;
+// A team shares a column that is longer than this, or most threads of the block would have none.
+constexpr int64_t bytes_per_thread = 128;
 
 template <class T>
 struct SlabsKernel : KernelOf<T> {
   using F = Wide<T>;
   static constexpr int resident_blocks = sizeof(T) == 8 ? 4 : 6;
+
+  static constexpr int longest_unrolled =
+      std::max<int>(unrolled_length, unrolled_row_bytes / sizeof(T));
 
   struct Shared {
     Words<16> packs[tile_bytes / 16];
@@ -27,9 +36,10 @@ struct SlabsKernel : KernelOf<T> {
   int slabs_per_block;
   int length;
   int width;
+  uint32_t width_reciprocal;  // In units of 2^-20, rounded up: exact for a tile's results.
+  Team team;
   const std::byte* data;
   bool flat;
-  Extent extent;
   Indexer layout;
   Results<F> results;
 
@@ -45,41 +55,57 @@ struct SlabsKernel : KernelOf<T> {
       for (int i = block.thread(); i < elements; i += block_threads) {
         values[i] = load<T>(data + layout.offset(position + i));
       }
-    } else if (reinterpret_cast<uintptr_t>(address) % 16 == 0 && elements % pack_size<T> == 0) {
-      stage<true, packs_per_thread>(block, address, elements, shared);
+    } else if (reinterpret_cast<uintptr_t>(address) % 16 == 0) {
+      stage<true>(block, address, elements, shared);
     } else {
-      stage<false, packs_per_thread / 2>(block, address, elements, shared);
+      stage<false>(block, address, elements, shared);
     }
     block.barrier();
 
-    if (width == 1 && length <= unrolled_length)
-      return reduce_unrolled<1>(block, first, count, shared);
-    for (int result = block.thread(); result < count * width; result += block_threads) {
-      const int slab = width == 1 ? result : result / width;
-      const T* const top = values + result + slab * (length - 1) * width;
-      results.put(first * width + result,
-                  reduce(length, [&](int i) { return widen(top[i * width]); }));
+    const int results_here = count * width;
+    if (length <= (width == 1 ? longest_unrolled : unrolled_length)) {
+      return reduce_unrolled<1>(block, first * width, results_here, values);
+    }
+    if (width == 1) {
+      for (int row = block.thread(); row < count; row += block_threads) {
+        results.put(first + row,
+                    reduce(length, [&](int i) { return widen(values[row * length + i]); }));
+      }
+      return;
+    }
+    const int lane = team.lane(block);
+    const int share = (length - lane + team.size() - 1) >> team.bits;
+    for (int base = 0; base < results_here; base += block_threads >> team.bits) {
+      const int result = base + (block.thread() >> team.bits);
+      State<F> state = empty_state<F>();
+      if (result < results_here) {
+        const T* const top = top_of(values, result) + lane * width;
+        state = reduce(share, [&](int i) { return widen(top[i * (width << team.bits)]); });
+      }
+      state = team.merge(block, state, static_cast<Team::Exchange<F>*>(nullptr));
+      if (result < results_here && lane == 0) results.put(first * width + result, state);
     }
   }
 
-  template <bool aligned, int batch, class Block>
+  ONEPASS_DEVICE const T* top_of(const T* values, int result) const {
+    const auto slab =
+        static_cast<int>(uint64_t{width_reciprocal} * static_cast<uint32_t>(result) >> 20);
+    return values + result + slab * (length - 1) * width;
+  }
+
+  template <bool aligned, class Block>
   ONEPASS_DEVICE void stage(const Block& block, const std::byte* address, int elements,
                             Shared& shared) const {
-    const PackReader<T, aligned> reader{extent};
-    const int packs = ceil_div(elements, pack_size<T>);
-    ONEPASS_ROLLED
-    for (int first = block.thread(); first < packs; first += batch * block_threads) {
-      typename PackReader<T, aligned>::Loaded loaded[batch];
-      ONEPASS_UNROLL
-      for (int p = 0; p < batch; ++p) {
-        if (first + p * block_threads < packs)
-          loaded[p] = reader.start(address + (first + p * block_threads) * 16);
-      }
-      ONEPASS_UNROLL
-      for (int p = 0; p < batch; ++p) {
-        if (first + p * block_threads < packs)
-          shared.packs[first + p * block_threads] = reader.finish(loaded[p]);
-      }
+    const auto index = [&](int p) { return block.thread() + p * block_threads; };
+    const auto present = [&](int p) { return elements - index(p) * pack_size<T>; };
+    Pack<T, aligned> packs[packs_per_thread];
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) packs[p].start(address + index(p) * 16, present(p));
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      if (present(p) <= 0) continue;
+      packs[p].finish(address + index(p) * 16, present(p));
+      shared.packs[index(p)] = packs[p].words();
     }
   }
 
@@ -95,30 +121,43 @@ struct SlabsKernel : KernelOf<T> {
 
   template <int n, class Block>
   ONEPASS_DEVICE void reduce_unrolled(const Block& block, int64_t first, int count,
-                                      const Shared& shared) const {
-    if constexpr (n < unrolled_length) {
-      if (length > n) return reduce_unrolled<n + 1>(block, first, count, shared);
+                                      const T* values) const {
+    if constexpr (n < longest_unrolled) {
+      if (length > n) return reduce_unrolled<n + 1>(block, first, count, values);
     }
     constexpr int bytes = n * sizeof(T);
     struct alignas((bytes | 16) & -(bytes | 16)) Row {
       T at[n];
     };
-    ONEPASS_ROLLED
-    for (int result = block.thread(); result < count; result += block_threads) {
-      const Row row = reinterpret_cast<const Row*>(shared.packs)[result];
-      results.put(first + result, reduce(n, [&](int i) { return widen(row.at[i]); }));
+    const auto for_each = [&](const auto& state_of) {
+      ONEPASS_ROLLED
+      for (int result = block.thread(); result < count; result += block_threads)
+        results.put(first + result, state_of(result));
+    };
+    if (width == 1) {
+      for_each([&](int result) {
+        const Row row = reinterpret_cast<const Row*>(values)[result];
+        return reduce(n, [&](int i) { return widen(row.at[i]); });
+      });
+    } else if constexpr (n <= unrolled_length) {
+      for_each([&](int result) {
+        return reduce(n, [&](int i) { return widen(top_of(values, result)[i * width]); });
+      });
     }
   }
 };
 
-// Slabs whose size is a multiple of 16 or 32 bytes would meet in the same banks of local memory,
-// and suit the other methods.
+// Rows of whole packs suit the other methods, and would meet in the same banks of local memory.
 bool fits(int64_t length, int64_t width, int64_t size) {
   const int64_t bytes = length * width * size;
-  if (width == 1)
-    return length <= unrolled_length || (bytes <= longest_row_bytes && bytes % 16 != 0);
-  return length <= longest_slab && width * size < widest_slab_bytes &&
-         (bytes <= 32 || bytes % 32 != 0);
+  if (width == 1) {
+    return length <= unrolled_length || bytes <= unrolled_row_bytes ||
+           (bytes <= longest_row_bytes && bytes % 16 != 0);
+  }
+  // How many of a warp's slabs start in one bank.
+  const int64_t conflicts = ceil_div<int64_t>(32, width) * std::gcd<int64_t>(bytes, 128) / 128;
+  return bytes <= largest_slab_bytes && width * size < widest_slab_bytes &&
+         width * size % 16 != 0 && conflicts <= 4;
 }
 
 }  // namespace
@@ -133,17 +172,20 @@ bool reduce_slabs(Call& call, const LogsumexpTask& task) {
     const int64_t most = tile_bytes / (length * width * size_of(task.x.dtype));
     const int64_t per_block = most - most % pack_size<T>;
     const int64_t slabs = task.outer.size();
-    launch(call, ceil_div(slabs, per_block),
-           SlabsKernel<T>{{},
-                          slabs,
-                          static_cast<int>(per_block),
-                          static_cast<int>(length),
-                          static_cast<int>(width),
-                          task.x.data,
-                          is_flat(task.x),
-                          extent_of(task.x),
-                          Indexer(task.x),
-                          Results<Wide<T>>(call, task.out, 1)});
+    launch(
+        call, ceil_div(slabs, per_block),
+        SlabsKernel<T>{{},
+                       slabs,
+                       static_cast<int>(per_block),
+                       static_cast<int>(length),
+                       static_cast<int>(width),
+                       static_cast<uint32_t>(ceil_div<int64_t>(1 << 20, width)),
+                       Team::for_work(length * size_of(task.x.dtype), bytes_per_thread, min_width),
+                       task.x.data,
+                       is_flat(task.x),
+
+                       Indexer(call, task.x),
+                       Results<Wide<T>>(call, task.out, 1)});
   });
   return true;
 }
