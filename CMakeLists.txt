@@ -3,7 +3,7 @@ file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(onepass VERSION ${version} LANGUAGES C CXX)
 
-option(ONEPASS_PYTHON "Build the Python module" ${SKBUILD})
+option(ONEPASS_PYTHON "Build the Python module" OFF)
 option(ONEPASS_TESTS "Build the C++ tests and examples" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

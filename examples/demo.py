@@ -1,4 +1,4 @@
-"""Runs the five families on built-in data, checks each result against NumPy and prints the speed."""
+"""Runs the five families on built-in data, checks each result and prints its speed."""
 
 import timeit
 from collections.abc import Callable
@@ -17,15 +17,14 @@ def show(title: str, ours: Callable[[], Any], plain: Callable[[], Any], read: in
     )
     rate = (read + result.nbytes) / seconds / 1e9
     print(
-        f"{title:<52} right {seconds * 1e3:7.1f} ms {rate:6.1f} GB/s {plain_seconds / seconds:6.1f}x NumPy"
+        f"{title:<46} right {seconds * 1e3:7.1f} ms {rate:6.1f} GB/s",
+        f"{plain_seconds / seconds:6.1f}x NumPy",
     )
 
 
 def main() -> None:
     info = op.info()
-    print(
-        f"onepass {info['version']} on NumPy arrays: {info['instruction_set']}, {info['threads']} threads"
-    )
+    print(f"onepass on NumPy arrays: {info['instruction_set']}, {info['threads']} threads")
     rng = np.random.default_rng(0)
     logits = rng.standard_normal((640, 50257), np.float32)
     flat = logits.ravel()

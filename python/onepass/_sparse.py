@@ -137,7 +137,7 @@ class _SciPySparse:
 def _wrap(a: Any) -> _TorchSparse | _SciPySparse:
     kind = type(a).__name__
     if isinstance(a, getattr(sys.modules.get("torch"), "Tensor", ())):
-        kind = str(a.layout)
+        kind = str(getattr(a, "layout", None))
         if kind in ("torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc"):
             return _TorchSparse(a)
     for name in ("scipy.sparse", "cupyx.scipy.sparse"):

@@ -148,7 +148,8 @@ def test_pytorch_without_the_exchange_api():
         import torch, onepass as op
         torch.Tensor.__dlpack_c_exchange_api__ = None
         x = torch.arange(6.0).view(2, 3).T
-        assert torch.equal(op.add(x, x), x + x) and torch.allclose(op.logsumexp(x, 0), x.logsumexp(0))
+        assert torch.equal(op.add(x, x), x + x)
+        assert torch.allclose(op.logsumexp(x, 0), x.logsumexp(0))
     """)
 
 

@@ -44,7 +44,7 @@ class Case:
 
 
 class Data:
-    """Random arrays. One draw of normal values is shared, since drawing takes longer than timing."""
+    """Random arrays. They share one draw, since drawing takes longer than timing."""
 
     def __init__(self, library: Library, size: int) -> None:
         self.library = library

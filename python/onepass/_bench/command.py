@@ -89,9 +89,7 @@ def _open(framework: str | None, device: str | None, threads: int) -> Library:
         for name in [framework] if framework else LIBRARIES:
             if library := open_library(name, where, threads):
                 return library
-    raise UsageError(
-        f"{framework or 'no array library'} is {'not ' * bool(framework)}installed with support for {where}"
-    )
+    raise UsageError(f"found no {framework or 'array library'} with support for {where}")
 
 
 def _limit_threads(threads: int) -> None:
@@ -152,9 +150,7 @@ def run(arguments: argparse.Namespace) -> int:
     show(f"peers: {', '.join(bench.peers) or 'none'}")
     runnable = [case for case in cases if bench.can_run(case)]
     if len(runnable) < len(cases):
-        show(
-            f"left out: {len(cases) - len(runnable)} cases that need another library, such as ml_dtypes or scipy"
-        )
+        show(f"left out: {len(cases) - len(runnable)} cases that need ml_dtypes, scipy or out=")
     show(report.HEADER)
 
     results = []

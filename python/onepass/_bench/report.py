@@ -9,7 +9,8 @@ from typing import Any
 
 from .measure import Result
 
-HEADER = f"{'case':<50}{'time':>10}{'GB/s':>8}{'floor':>7}  {'best peer':<14}{'time':>10}{'ratio':>8}{'error':>9}"
+_ROW = "{:<50}{:>10}{:>8}{:>7}  {:<14}{:>10}{:>8}{:>9}"
+HEADER = _ROW.format("case", "time", "GB/s", "floor", "best peer", "time", "ratio", "error")
 
 
 def _time(seconds: float) -> str:
@@ -17,16 +18,18 @@ def _time(seconds: float) -> str:
 
 
 def row(result: Result) -> str:
-    share = f"{result.floor_share:.0%}" if result.floor_share else "-"
     peer = result.best_peer
-    against = (
-        f"{peer:<14}{_time(result.peer_seconds[peer]):>10}{result.speedup:>7.2f}x"
-        if peer
-        else f"{'-':<14}{'-':>10}{'-':>8}"
+    line = _ROW.format(
+        result.case,
+        _time(result.seconds),
+        f"{result.least_bytes / result.seconds / 1e9:.1f}",
+        f"{result.floor_share:.0%}" if result.floor_share else "-",
+        peer or "-",
+        _time(result.peer_seconds[peer]) if peer else "-",
+        f"{result.speedup:.2f}x" if peer else "-",
+        f"{result.error:.0e}",
     )
-    rate = result.least_bytes / result.seconds / 1e9
-    failed = f"  ({', '.join(result.peer_failures)} failed)" if result.peer_failures else ""
-    return f"{result.case:<50}{_time(result.seconds):>10}{rate:>8.1f}{share:>7}  {against}{result.error:>9.0e}{failed}"
+    return line + (f"  ({', '.join(result.peer_failures)} failed)" if result.peer_failures else "")
 
 
 def summary(results: list[Result]) -> list[str]:
@@ -34,9 +37,8 @@ def summary(results: list[Result]) -> list[str]:
     for family in dict.fromkeys(result.family for result in results):
         ratios = [r.speedup for r in results if r.family == family and r.speedup]
         if ratios:
-            lines.append(
-                f"{family}: {statistics.geometric_mean(ratios):.2f}x the best peer (geometric mean of {len(ratios)})"
-            )
+            mean = statistics.geometric_mean(ratios)
+            lines.append(f"{family}: {mean:.2f}x the best peer (geometric mean of {len(ratios)})")
     return lines
 
 
