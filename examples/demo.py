@@ -16,10 +16,8 @@ def show(title: str, ours: Callable[[], Any], plain: Callable[[], Any], read: in
         min(timeit.repeat(call, number=1, repeat=3)) for call in (ours, plain)
     )
     rate = (read + result.nbytes) / seconds / 1e9
-    print(
-        f"{title:<46} right {seconds * 1e3:7.1f} ms {rate:6.1f} GB/s",
-        f"{plain_seconds / seconds:6.1f}x NumPy",
-    )
+    speedup = plain_seconds / seconds
+    print(f"{title:<46} right {seconds * 1e3:7.1f} ms {rate:6.1f} GB/s {speedup:6.1f}x NumPy")
 
 
 def main() -> None:

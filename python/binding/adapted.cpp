@@ -25,7 +25,7 @@ class Adapted : public Framework {
                                                  dtypes_.get(adapter, dtype), same_order));
   }
 
-  void prepare(const Array& array, Context& context) const override {
+  void prepare(const char* /*function*/, const Array& array, Context& context) const override {
     context.stream = PyLong_AsVoidPtr(adapter.attr("stream")(array.object).ptr());
   }
 
@@ -84,7 +84,8 @@ class Jax final : public Framework {
 
   [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,
                                DType dtype, bool /*same_order*/) const override {
-    Array result;
+    if (dtype == DType::float64) adapter.attr("require_x64")(function);
+    Array result(like.object);  // Until the result exists, this tells its device.
     result.view = View(nullptr, dtype, shape, like.view.device);
     const auto bytes =
         static_cast<size_t>(std::max<int64_t>(result.view.size(), 1) * size_of(dtype));
@@ -108,10 +109,12 @@ class Jax final : public Framework {
     size_t shape[max_rank];
     std::ranges::copy(view.shape, shape);
     const DLDataType dtype = to_dlpack(view.dtype);
-    return nb::ndarray<nb::jax>(view.data, view.rank(), shape, result.keeper, nullptr,
-                                {dtype.code, dtype.bits, 1}, static_cast<int>(view.device.type),
-                                view.device.index)
-        .cast(nb::rv_policy::reference);
+    const nb::object made =
+        nb::ndarray<nb::jax>(view.data, view.rank(), shape, result.keeper, nullptr,
+                             {dtype.code, dtype.bits, 1}, static_cast<int>(view.device.type),
+                             view.device.index)
+            .cast(nb::rv_policy::reference);
+    return adapter.attr("place")(made, result.object);
   }
 };
 

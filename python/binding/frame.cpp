@@ -44,6 +44,11 @@ const View& Frame::input(const char* name, nb::handle object, Role role,
     framework = framework_of(argument, array.object);
   }
   if (!framework->describe(argument, array, false) || !suits(role, array.view.dtype)) {
+    // One integer among many 16-bit values, as in x / mask.sum(), must not be rounded to them.
+    if (integers_as && input_count_ > 0 && inputs_[0].view.rank() > 0 &&
+        nb::cast<int>(array.object.attr("ndim")) == 0) {
+      integers_as = std::max(*integers_as, DType::float32);
+    }
     const nb::object wanted =
         integers_as ? nb::str(to_text(*integers_as).c_str()) : nb::object(nb::none());
     array.object = framework->adapter.attr("convert")(where(), array.object, name_of(role), wanted);
@@ -141,7 +146,7 @@ const View& Frame::typed_result(nb::handle out, const Dims& shape, nb::handle dt
 Context Frame::make_context() {
   Context context;
   // The result's device is the call's: an input may be a single number on the host.
-  result_framework_->prepare(result_, context);
+  result_framework_->prepare(function, result_, context);
   if (result_.view.device.type == DeviceType::cpu || !result_framework_->lends_scratch())
     return context;
   context.user = this;

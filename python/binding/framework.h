@@ -38,7 +38,8 @@ class Framework {
   [[nodiscard]] virtual Array allocate(const char* function, const Array& like, const Dims& shape,
                                        DType dtype, bool same_order) const = 0;
   // Sets the stream or the threads for work on `array`.
-  virtual void prepare(const Array& /*array*/, Context& /*context*/) const {}
+  virtual void prepare(const char* /*function*/, const Array& /*array*/,
+                       Context& /*context*/) const {}
   // Whether `allocate` gives memory in the order of that stream, which can serve as scratch.
   [[nodiscard]] virtual bool lends_scratch() const { return true; }
   // What the user gets once the work is queued. `given` tells an `out` from a new array.

@@ -51,7 +51,7 @@ std::optional<double> as_number(Argument argument, nb::handle object) {
     return std::nullopt;
   }
   const double number = PyFloat_AsDouble(object.ptr());
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (PyErr_Occurred() != nullptr) reject_type(argument, "a number that fits a float", object);
   return number;
 }
 
@@ -67,7 +67,9 @@ nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::
   const View& input = frame.input("x", x);
   const Dims axes =
       axis.is_none() ? all_axes(input.rank()) : parse_dims({frame.function, "axis"}, axis);
-  const Dims shape = logsumexp_shape(input.shape, axes, static_cast<bool>(nb::bool_(keepdims)));
+  const int keep = PyObject_IsTrue(keepdims.ptr());
+  if (keep < 0) reject_type({frame.function, "keepdims"}, "a bool", keepdims);
+  const Dims shape = logsumexp_shape(input.shape, axes, keep != 0);
   const View& result = frame.typed_result(out, shape, dtype, input.dtype);
   return frame.run([&](const Context& context) { logsumexp(input, axes, result, context); });
 }

@@ -105,7 +105,9 @@ class Torch final : public Framework {
     return result;
   }
 
-  void prepare(const Array& array, Context& context) const override {
+  void prepare(const char* function, const Array& array, Context& context) const override {
+    if (is_tracing_().ptr() == Py_True)
+      fail(ErrorCode::type, function, "torch.jit.trace would record the result as a constant");
     const Device device = array.view.device;
     if (device.type == DeviceType::cpu) {
       if (threads_.available()) context.threads = &threads_;
@@ -180,6 +182,7 @@ class Torch final : public Framework {
   const nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
   const nb::object increment_version_ =
       torch_.attr("autograd").attr("graph").attr("increment_version");
+  const nb::object is_tracing_ = torch_.attr("_C").attr("_is_tracing");
   const nb::object requires_grad_ = interned("requires_grad");
   const nb::object current_level_ = interned("_current_level");
   const nb::object dtype_keyword_ = nb::make_tuple(interned("dtype"));

@@ -191,8 +191,16 @@ class Jax(Adapter):
 
     def from_numpy(self, array: Any, like: Any) -> Any:
         if array.dtype.kind == "i" and (array.astype(self.dtype("int64")) != array).any():
-            raise ValueError("a list of integers does not fit JAX's 32 bits")
+            raise ValueError("its integers do not fit JAX's 32 bits")
         return self.xp.device_put(array, like.device)
+
+    def place(self, array: Any, like: Any) -> Any:
+        """DLPack's host is one device, and JAX may have made it several."""
+        return array if array.device == like.device else self.xp.device_put(array, like.device)
+
+    def require_x64(self, function: str) -> None:
+        if self.dtype("float64") != np.float64:
+            raise TypeError(f"{function}: a float64 result needs jax_enable_x64")
 
     def check_layout(self, where: str, array: Any) -> None:
         if array.is_deleted():
@@ -256,11 +264,14 @@ def number_in(where: str, array: Any) -> float:
 def as_array(where: str, value: Any, role: Role, like: Any) -> Any:
     """A list or a number as an array of the framework and device of `like`, else of NumPy."""
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        return _as_array(where, np.asarray(value), type(value), role, like)
+    except (ValueError, RuntimeError) as error:
         raise ValueError(f"{where} cannot be made an array: {error}") from error
+
+
+def _as_array(where: str, array: Any, kind: type, role: Role, like: Any) -> Any:
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise TypeError(f"{where} must be an array of real numbers, got {type(value).__name__}")
+        raise TypeError(f"{where} must be an array of real numbers, got {kind.__name__}")
     if role == "indices" and array.size == 0:
         array = array.astype(np.int64)
     if role == "bytes" and (
@@ -279,10 +290,11 @@ def as_array(where: str, value: Any, role: Role, like: Any) -> Any:
 def leading_operand(function: str, *operands: Any) -> int:
     """Which operand the other adapts to, where neither is an ordinary array of floats."""
 
-    def rank(value: Any) -> tuple[bool, ...]:
+    def rank(value: Any) -> tuple[int, ...]:
         if adapter_for(f"{function}: an operand", value) is None:
-            return (False, not is_number(value), isinstance(value, np.generic))
-        on_gpu = value.__dlpack_device__()[0] not in (1, 3, 11)
-        return (True, on_gpu, dtype_name(value.dtype) in FLOATS)
+            is_float = isinstance(value, np.generic) and value.dtype.name in FLOATS
+            return (False, not is_number(value), value.itemsize if is_float else 0)
+        on_host = "cpu" in str(getattr(value, "device", "cpu")).lower()
+        return (True, not on_host, dtype_name(value.dtype) in FLOATS)
 
     return int(rank(operands[1]) > rank(operands[0]))

@@ -38,8 +38,11 @@ def sparse_softmax(a: _Sparse, axis: SupportsIndex = -1) -> _Sparse:
     try:
         values = softmax()
     except _core.NotCoalesced:
-        sparse.coalesce()
-        values = softmax()
+        # Duplicates are summed in float32 or float64, whatever they are stored in.
+        stored = sparse.parts()[0]
+        dtype = _core.exp(stored[:0]).dtype
+        sparse.coalesce(_core.cast(stored, "float64" if dtype.itemsize == 8 else "float32"))
+        values = _core.cast(softmax(), dtype)
     result: _Sparse = sparse.with_values(values)
     return result
 
@@ -62,13 +65,12 @@ class _TorchSparse:
             return a.values(), (a.crow_indices(), a.col_indices())
         return a.values(), (a.ccol_indices(), a.row_indices())
 
-    def coalesce(self) -> None:
+    def coalesce(self, values: Any) -> None:
         torch, a = self.torch, self.array
-        values, pattern = self.parts()
         if self.layout == "coo":
             self.array = self._coo(a._indices(), values, a.shape).coalesce()
             return
-        ptr, minor = pattern
+        ptr, minor = self.parts()[1]
         shape = (a.shape[1], a.shape[0], *a.shape[2:]) if self.layout == "csc" else a.shape
         major = torch.repeat_interleave(ptr.diff())
         summed = self._coo(torch.stack([major, minor]), values, shape).coalesce()
@@ -111,8 +113,8 @@ class _SciPySparse:
             raise ValueError(f"sparse_softmax: a CSR array must have two axes, got shape {a.shape}")
         return a.data, (a.indptr, a.indices)
 
-    def coalesce(self) -> None:
-        self.array = self.array.copy()
+    def coalesce(self, values: Any) -> None:
+        self.array = self.with_values(values)
         self.array.has_canonical_format = False
         if self.layout != "coo":
             self.array.has_sorted_indices = False

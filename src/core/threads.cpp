@@ -7,9 +7,12 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
+#include <fstream>
 #include <mutex>
+#include <sstream>
 #include <thread>
 
+#include "core/subnormals.h"
 #include "core/text.h"
 #include "onepass/runtime.hpp"
 
@@ -92,10 +95,21 @@ class OwnPool final : public ThreadPool {
   mutable std::atomic<int> busy_ = 0;
 };
 
+// Whether the process was forked before the library was loaded: Linux's flag PF_FORKNOEXEC, in the
+// seventh field after the command's name.
+bool is_forked() {
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  for (int i = 0; i < 6; ++i) fields >> line;
+  unsigned flags = 0;
+  return fields >> flags && (flags & 0x40) != 0;
+}
+
 struct Threads {
   std::atomic<int> limit = default_threads();
   OwnPool* pool = new OwnPool;
-  bool forked = false;
+  bool forked = is_forked();
   Threads();
 } threads;
 
@@ -116,6 +130,7 @@ struct Loop {
 
   static void work(void* erased) {
     Loop& loop = *static_cast<Loop*>(erased);
+    const KeepSubnormals mode;
     for (int64_t begin = 0; (begin = loop.next.fetch_add(loop.step)) < loop.count;) {
       loop.function(loop.body, begin, std::min(begin + loop.step, loop.count));
     }
@@ -137,6 +152,7 @@ void set_num_threads(int count) {
 void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction function,
                 const void* body) {
   if (call.dry || count == 0) return;
+  const KeepSubnormals mode;
   if (count < 2 * grain) return function(body, 0, count);
 
   const ThreadPool* pool = call.context.threads != nullptr ? call.context.threads : threads.pool;

@@ -27,7 +27,8 @@ void sort_pairs(Call& call, const SortTask& task) {
   const int widest = std::clamp(bits_of(count), 4, max_digit_bits);
   const int digit_bits = ceil_div(task.bits, ceil_div(task.bits, widest));
   const int64_t digits = int64_t{1} << digit_bits;
-  I* const places = call.take<I>(parts * digits);
+  // The same room for any keys, since a dry call cannot know how many bits they have.
+  I* const places = call.take<I>(parts << widest);
 
   for (int low = 0; low < task.bits; low += digit_bits) {
     const I* const keys = array_of<I>(task.keys);

@@ -107,6 +107,8 @@ void* Operation::take_bytes(size_t bytes) {
   bytes = round_up(std::max<size_t>(bytes, 1), scratch_alignment);
   taken_ += bytes;
   if (dry || !context.scratch.empty()) {
+    if (!dry && scratch_needed() > context.scratch.size())
+      fail(ErrorCode::memory, name, "the scratch ran out");
     // A dry call gets addresses that are aligned like real ones, and never used.
     const uintptr_t start = dry ? 1 : reinterpret_cast<uintptr_t>(context.scratch.data());
     // NOLINTNEXTLINE(performance-no-int-to-ptr)

@@ -107,32 +107,33 @@ TEST_CASE("a device is told what it lacks, and runs what it can") {
 
 TEST_CASE("the caller can ask for the size of the scratch, and supply it") {
   on_each_backend([] {
+    // The keys have fewer bits than their limit, which only the real call can see.
     const int64_t count = 100000;
     Values index(count);
-    for (int64_t i = 0; i < count; ++i) index[i] = static_cast<double>(i % 10);
+    for (int64_t i = 0; i < count; ++i) index[i] = static_cast<double>(i % 2000);
     const Array groups(DType::int32, {count}, index);
     const Array values(DType::float32, {count}, Values(count));
     const Array out(DType::float32, {count});
     size_t needed = 0;
     Context context;
     context.scratch_needed = &needed;
-    segment_softmax(values, ByIndex{groups}, out, context);
+    segment_softmax(values, ByIndex{groups, 4096}, out, context);
     expect_same(out.read(), out.values);
 
     const Array scratch(DType::uint8, {static_cast<int64_t>(needed)}, Layout::offset);
     context = {};
     context.scratch = {scratch.view.data, needed - 1};
     expect_error(ErrorCode::value, "segment_softmax: scratch has",
-                 [&] { segment_softmax(values, ByIndex{groups}, out, context); });
+                 [&] { segment_softmax(values, ByIndex{groups, 4096}, out, context); });
     context.scratch = {scratch.view.data, needed};
     context.allocate = [](void*, size_t) -> void* { return nullptr; };
-    segment_softmax(values, ByIndex{groups}, out, context);
-    expect_near(out, Values(count, 1e-4), {.ulps = 2});
+    segment_softmax(values, ByIndex{groups, 4096}, out, context);
+    expect_near(out, Values(count, 0.02), {.ulps = 2});
     CHECK(scratch.read() != scratch.values);
 
     context.scratch = {};
     expect_error(ErrorCode::memory, "segment_softmax: no room for",
-                 [&] { segment_softmax(values, ByIndex{groups}, out, context); });
+                 [&] { segment_softmax(values, ByIndex{groups, 4096}, out, context); });
   });
 }
 

@@ -67,6 +67,7 @@ def test_plain_python_gives_numpy():
     assert op.subtract(5, [1, 2]).tolist() == [4, 3]
     assert op.subtract(5, 2) == 3
     assert op.add(np.float32(1), 2).dtype == np.float32
+    assert op.add(np.float16(1), np.float32(1e5)) == 100001
     assert op.logsumexp([0, 0]).dtype == np.float64
 
 
@@ -104,7 +105,16 @@ def test_bad_operands(kind):
     for other in ("1", None, 1j, {}):
         with pytest.raises(TypeError, match=r"^add: b must be an array of real numbers"):
             op.add(x, other)
+    with pytest.raises(TypeError, match=r"^add: b must be a number that fits a float"):
+        op.add(x, 10**400)
     with pytest.raises(ValueError, match=r"^add: b cannot be made an array"):
         op.add(x, [[1], [2, 3]])
     with pytest.raises(TypeError, match=r"^add: b is a \w+ array, but a is a \w+ array"):
         op.add(x, torch.ones(3) if kind.library == "numpy" else np.ones(3))
+
+
+def test_one_integer_is_not_rounded_to_16_bits(kind):
+    x = kind.array([1000], "float16")
+    result = op.divide(x, kind.array(100000, "int32"))
+    kind.assert_is(result, x, "float16")
+    assert kind.host(result) == np.float16(0.01)

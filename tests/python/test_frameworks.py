@@ -68,6 +68,10 @@ def test_what_would_be_misread_is_refused():
         op.exp(torch.ones(2), out=torch.ones(1).expand(2))
     with pytest.raises(TypeError, match=r"^exp: x cannot share its memory"):
         torch.vmap(op.exp)(torch.ones(2, 2))
+    with pytest.raises(TypeError, match=r"^exp: torch.jit.trace would record"):
+        torch.jit.trace(lambda x: op.exp(x) + x, torch.ones(2))
+    with pytest.raises(TypeError, match=r"^cast: a float64 result needs jax_enable_x64"):
+        op.cast(jax.numpy.ones(2), "float64")
     with pytest.raises(TypeError, match=r"^exp: x is traced by JAX"):
         jax.jit(lambda x: op.exp(x))(jax.numpy.ones(2))
     with pytest.raises(TypeError, match=r"^exp: out cannot be a JAX array"):
@@ -160,3 +164,34 @@ def test_set_num_threads():
     op.set_num_threads(before)
     with pytest.raises(ValueError, match=r"^set_num_threads: the count must be from 1"):
         op.set_num_threads(0)
+
+
+def test_a_first_import_after_fork():
+    run_python("""
+        import os, signal, torch
+        x = torch.zeros(1 << 22) + 1
+        if os.fork() == 0:
+            signal.alarm(60)
+            import onepass as op
+            os._exit(op.add(x, x)[-1].item() != 2)
+        assert os.wait()[1] == 0
+    """)
+
+
+def test_subnormals_are_kept_whatever_the_threads_were_told():
+    run_python("""
+        import numpy as np, torch, onepass as op
+        x = np.full(1 << 22, 1e-40, np.float32)
+        torch.set_flush_denormal(True)
+        assert (op.multiply(x, 1).view(np.int32) == x.view(np.int32)).all()
+        assert (torch.from_numpy(x[:1]) * 2).view(torch.int32) == 0
+    """)
+
+
+def test_a_jax_result_stays_on_its_host_device():
+    run_python("""
+        import jax, onepass as op
+        jax.config.update("jax_num_cpu_devices", 2)
+        x = jax.device_put(jax.numpy.ones(3), jax.devices("cpu")[1])
+        assert op.exp(x).device == x.device
+    """)

@@ -169,3 +169,11 @@ def test_bad_sparse_arguments():
     beyond = torch.sparse_coo_tensor([[1, 0], [0, 2]], [1.0, 1.0], (2, 2), check_invariants=False)
     with pytest.raises(ValueError, match=r"^sparse_softmax: coordinates\[1, 1\] is 2"):
         op.sparse_softmax(beyond)
+
+
+def test_duplicates_are_not_summed_in_a_narrow_type():
+    small = scipy.sparse.coo_array((np.int8([100, 100, 0]), ([0, 0, 0], [0, 0, 1])))
+    assert op.sparse_softmax(small).data.round().tolist() == [1, 0]
+    values = torch.tensor([1] * 599 + [600], dtype=torch.bfloat16)
+    a = torch.sparse_coo_tensor([[0] * 599 + [1]], values, (2,), check_invariants=False)
+    assert torch.equal(op.sparse_softmax(a).values(), torch.tensor([0.0, 1]).softmax(0).bfloat16())
