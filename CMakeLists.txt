@@ -29,6 +29,7 @@ add_library(onepass_objects OBJECT
   src/cpu/map.cpp
   src/cpu/marks.cpp
   src/cpu/memory.cpp
+  src/cpu/rows.cpp
   src/cpu/runs.cpp
   src/cpu/segment_softmax.cpp
   src/cpu/signs.cpp
@@ -39,9 +40,12 @@ add_library(onepass_objects OBJECT
   src/ops/grouping.cpp
   src/ops/logsumexp.cpp
   src/ops/operation.cpp
+  src/ops/rows.cpp
   src/ops/runtime.cpp
   src/ops/signs.cpp
-  src/ops/sparse.cpp)
+  src/ops/softmax.cpp
+  src/ops/sparse.cpp
+  src/ops/tokens.cpp)
 target_include_directories(onepass_objects PUBLIC include src)
 target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})
 find_package(Threads REQUIRED)

@@ -22,6 +22,7 @@ set(gpu_sources
   src/gpu/logsumexp/rows.cpp
   src/gpu/logsumexp/slabs.cpp
   src/gpu/marks.cpp
+  src/gpu/rows.cpp
   src/gpu/segment_softmax.cpp
   src/gpu/signs.cpp
   src/gpu/sort.cpp)

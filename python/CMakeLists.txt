@@ -7,8 +7,10 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/adapted.cpp
   binding/frame.cpp
   binding/framework.cpp
+  binding/logsumexp.cpp
   binding/module.cpp
   binding/numpy.cpp
+  binding/parse.cpp
   binding/torch.cpp)
 target_link_libraries(_core PRIVATE onepass_objects Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _core LIBRARY DESTINATION onepass COMPONENT python)

@@ -38,6 +38,47 @@ ONEPASS_API onepass_status onepass_set_num_threads(int threads);
 /* Null `axes` means all of them. */
 ONEPASS_API onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num_axes,
                                              const DLTensor* out, const onepass_context* context);
+ONEPASS_API onepass_status onepass_logsumexp_backward(const DLTensor* x, const DLTensor* grad,
+                                                      const int64_t* axes, int num_axes,
+                                                      const DLTensor* out,
+                                                      const onepass_context* context);
+ONEPASS_API onepass_status onepass_weighted_logsumexp(const DLTensor* x, const DLTensor* b,
+                                                      const int64_t* axes, int num_axes,
+                                                      int is_signed, const DLTensor* out,
+                                                      const onepass_context* context);
+
+ONEPASS_API onepass_status onepass_softmax(const DLTensor* x, int64_t axis, const DLTensor* out,
+                                           const onepass_context* context);
+ONEPASS_API onepass_status onepass_log_softmax(const DLTensor* x, int64_t axis, const DLTensor* out,
+                                               const onepass_context* context);
+ONEPASS_API onepass_status onepass_softmax_backward(const DLTensor* y, const DLTensor* grad,
+                                                    int64_t axis, const DLTensor* out,
+                                                    const onepass_context* context);
+ONEPASS_API onepass_status onepass_log_softmax_backward(const DLTensor* y, const DLTensor* grad,
+                                                        int64_t axis, const DLTensor* out,
+                                                        const onepass_context* context);
+
+/* Null options mean a temperature of 1, an ignore_index of -100, and nothing else. */
+typedef struct onepass_token_options {
+  double temperature;
+  int64_t ignore_index;
+  int entropy;
+  int total;
+  const DLTensor* weights;
+} onepass_token_options;
+
+ONEPASS_API onepass_status onepass_token_logprobs(const DLTensor* logits, const DLTensor* labels,
+                                                  const onepass_token_options* options,
+                                                  const DLTensor* out,
+                                                  const onepass_context* context);
+ONEPASS_API onepass_status onepass_token_statistics(const DLTensor* logits, const DLTensor* labels,
+                                                    const onepass_token_options* options,
+                                                    const DLTensor* out,
+                                                    const onepass_context* context);
+ONEPASS_API onepass_status onepass_token_statistics_backward(
+    const DLTensor* logits, const DLTensor* labels, const onepass_token_options* options,
+    const DLTensor* statistics, const DLTensor* grad, const DLTensor* out,
+    const onepass_context* context);
 
 /* Exactly one of `ptr` and `index` is given. A negative `num_segments` leaves it open. */
 ONEPASS_API onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr,

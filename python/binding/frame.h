@@ -24,6 +24,11 @@ class Frame {
   // and is more than a single number on the host.
   const View* try_leading(const char* name, nb::handle object);
 
+  // Whether one of the first two inputs is `object` itself, and no copy made from it.
+  [[nodiscard]] bool is_unconverted(int input, nb::handle object) const {
+    return inputs_[input].object.is(object);
+  }
+
   // `out` if that is not None, else a new array. With `like_inputs`, a new one takes the axis order
   // of the first input that has its shape.
   const View& result(nb::handle out, const Dims& shape, DType dtype, bool like_inputs = false);

@@ -6,73 +6,12 @@
 #include "core/text.h"
 #include "frame.h"
 #include "onepass/onepass.hpp"
+#include "parse.h"
 
 namespace onepass::python {
 namespace {
 
 using namespace nb::literals;
-
-[[noreturn]] void reject_type(Argument argument, const char* wanted, nb::handle object) {
-  PyErr_Clear();
-  fail(ErrorCode::type, argument.function, argument.name, " must be ", wanted, ", got ",
-       nb::inst_name(object).c_str());
-}
-
-int64_t parse_integer(Argument argument, nb::handle object) {
-  if (PyIndex_Check(object.ptr()) == 0 || PyBool_Check(object.ptr()))
-    reject_type(argument, "an integer", object);
-  const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
-  if (PyErr_Occurred() != nullptr) reject_type(argument, "an integer", object);
-  return value;
-}
-
-std::optional<int64_t> parse_count(Argument argument, nb::handle object) {
-  if (object.is_none()) return std::nullopt;
-  const int64_t count = parse_integer(argument, object);
-  if (count < 0)
-    fail(ErrorCode::value, argument.function, argument.name, " must not be negative, got ", count);
-  return count;
-}
-
-Dims parse_dims(Argument argument, nb::handle object) {
-  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr()))
-    return {parse_integer(argument, object)};
-  check_rank(static_cast<int64_t>(nb::len(object)), argument.function, argument.name);
-  Dims dims;
-  for (const nb::handle item : object) dims.push_back(parse_integer(argument, item));
-  return dims;
-}
-
-// Python's and NumPy's scalars. Arrays are none, whatever their size.
-std::optional<double> as_number(Argument argument, nb::handle object) {
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
-  if (!PyLong_Check(object.ptr()) &&
-      (framework_of(argument, object) != nullptr || !nb::cast<bool>(helper("is_number")(object)))) {
-    return std::nullopt;
-  }
-  const double number = PyFloat_AsDouble(object.ptr());
-  if (PyErr_Occurred() != nullptr) reject_type(argument, "a number that fits a float", object);
-  return number;
-}
-
-double parse_number(Argument argument, nb::handle object) {
-  if (const std::optional<double> number = as_number(argument, object)) return *number;
-  return nb::cast<double>(
-      helper("number_in")(text(argument.function, ": ", argument.name), object));
-}
-
-nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::handle dtype,
-                        nb::handle out) {
-  Frame frame("logsumexp");
-  const View& input = frame.input("x", x);
-  const Dims axes =
-      axis.is_none() ? all_axes(input.rank()) : parse_dims({frame.function, "axis"}, axis);
-  const int keep = PyObject_IsTrue(keepdims.ptr());
-  if (keep < 0) reject_type({frame.function, "keepdims"}, "a bool", keepdims);
-  const Dims shape = logsumexp_shape(input.shape, axes, keep != 0);
-  const View& result = frame.typed_result(out, shape, dtype, input.dtype);
-  return frame.run([&](const Context& context) { logsumexp(input, axes, result, context); });
-}
 
 nb::object py_segment_softmax(nb::handle values, nb::handle ptr, nb::handle index,
                               nb::handle num_segments, nb::handle out) {
@@ -123,7 +62,7 @@ nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, 
   const View& input = frame.input("bits", bits, Role::bytes);
   const double magnitude = parse_number({frame.function, "scale"}, scale);
   const std::optional<int64_t> wanted = parse_count({frame.function, "count"}, count);
-  if (wanted > 8 * input.size()) {
+  if (wanted && *wanted > 8 * input.size()) {
     fail(ErrorCode::value, frame.function, "count is ", *wanted, ", but bits holds only ",
          8 * input.size());
   }
@@ -232,10 +171,6 @@ void translate(const std::exception_ptr& thrown, void* not_coalesced) {
   }
 }
 
-// Objects are checked by the functions, whose messages name the argument.
-auto required(const char* name) { return nb::arg(name).none(); }
-auto optional(const char* name) { return nb::arg(name) = nb::none(); }
-
 void define_elementwise(nb::module_& m) {
   const auto define_unary = [&](const char* name, decltype(&cast) function, const char* doc) {
     m.def(
@@ -271,10 +206,7 @@ void define_module(nb::module_& m) {
   nb::register_exception_translator(translate, not_coalesced.ptr());
   m.attr("__version__") = ONEPASS_VERSION;
 
-  m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(),
-        "keepdims"_a = false, optional("dtype"), optional("out"),
-        "log(sum(exp(x))) over an axis, a tuple of axes or all, reading x once. dtype is the "
-        "result's.");
+  define_logsumexp(m);
   m.def("segment_softmax", py_segment_softmax, required("values"), nb::kw_only(), optional("ptr"),
         optional("index"), optional("num_segments"), optional("out"),
         "Softmax within groups along axis 0, given by their boundaries (ptr) or by an index for "

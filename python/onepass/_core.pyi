@@ -43,24 +43,9 @@ def sparse_values_softmax(
     values: Any, pattern: tuple[Any, ...], compressed: bool, shape: tuple[int, ...], axis: int
 ) -> Any: ...
 def copy(x: _Input, *, out: _Array) -> _Array: ...
-@overload
 def logsumexp(
-    x: _Array,
-    axis: _Axes = None,
-    *,
-    keepdims: bool = False,
-    dtype: object = None,
-    out: _Array | None = None,
-) -> _Array: ...
-@overload
-def logsumexp(
-    x: _Plain,
-    axis: _Axes = None,
-    *,
-    keepdims: bool = False,
-    dtype: object = None,
-    out: NDArray[Any] | None = None,
-) -> NDArray[Any]: ...
+    x: Any, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: Any = None
+) -> Any: ...
 @overload
 def segment_softmax(
     values: _Array,
@@ -138,3 +123,46 @@ multiply: _Binary
 divide: _Binary
 minimum: _Binary
 maximum: _Binary
+
+def weighted_logsumexp(
+    x: Any,
+    b: Any,
+    axis: _Axes = None,
+    *,
+    keepdims: bool = False,
+    dtype: object = None,
+    signed: bool = False,
+) -> Any: ...
+def logsumexp_backward(x: Any, grad: Any, axis: _Axes) -> Any: ...
+def softmax(x: Any, axis: SupportsIndex = -1, *, dtype: object = None, out: Any = None) -> Any: ...
+def log_softmax(
+    x: Any, axis: SupportsIndex = -1, *, dtype: object = None, out: Any = None
+) -> Any: ...
+def softmax_backward(y: Any, grad: Any, axis: SupportsIndex, *, dtype: object = None) -> Any: ...
+def log_softmax_backward(
+    y: Any, grad: Any, axis: SupportsIndex, *, dtype: object = None
+) -> Any: ...
+def token_logprobs(
+    logits: Any, labels: Any, *, temperature: float = 1.0, ignore_index: int = -100, out: Any = None
+) -> Any: ...
+def token_statistics(
+    logits: Any,
+    labels: Any,
+    *,
+    temperature: float = 1.0,
+    ignore_index: int = -100,
+    entropy: bool = False,
+    total: bool = False,
+    weights: Any = None,
+) -> Any: ...
+def token_statistics_backward(
+    logits: Any,
+    labels: Any,
+    statistics: Any,
+    grad: Any,
+    *,
+    temperature: float = 1.0,
+    ignore_index: int = -100,
+    weights: Any = None,
+    out: Any = None,
+) -> Any: ...

@@ -73,7 +73,7 @@ class _TorchSparse:
         ptr, minor = self.parts()[1]
         shape = (a.shape[1], a.shape[0], *a.shape[2:]) if self.layout == "csc" else a.shape
         major = torch.repeat_interleave(ptr.diff())
-        summed = self._coo(torch.stack([major, minor]), values, shape).coalesce()
+        summed = self._coo(torch.stack([major, minor]).long(), values, shape).coalesce()
         major, minor = summed.indices().to(ptr.dtype)
         rows = torch.arange(len(ptr), dtype=ptr.dtype, device=ptr.device)
         self.array = self._compressed(
@@ -85,15 +85,16 @@ class _TorchSparse:
             return self._coo(self.array._indices(), values, self.array.shape, is_coalesced=True)
         return self._compressed(*self.parts()[1], values)
 
-    def _coo(self, *parts: Any, **flags: bool) -> Any:
-        return self.torch.sparse_coo_tensor(
-            *parts, device=self.array.device, check_invariants=False, **flags
-        )
+    # The public constructors warn about unchecked invariants, which the kernel has just checked.
+    def _coo(self, indices: Any, values: Any, shape: Any, **flags: bool) -> Any:
+        make = self.torch.ops.aten._sparse_coo_tensor_unsafe
+        return make(indices, values, shape, dtype=values.dtype, device=values.device, **flags)
 
-    def _compressed(self, *parts: Any) -> Any:
+    def _compressed(self, ptr: Any, minor: Any, values: Any) -> Any:
         a = self.array
-        return self.torch.sparse_compressed_tensor(
-            *parts, a.shape, layout=a.layout, device=a.device, check_invariants=False
+        make = self.torch.ops.aten._sparse_compressed_tensor_unsafe
+        return make(
+            ptr, minor, values, a.shape, dtype=values.dtype, layout=a.layout, device=a.device
         )
 
 

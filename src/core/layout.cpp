@@ -113,6 +113,11 @@ Dims all_axes(int rank) {
   return axes;
 }
 
+Dims concatenate(Dims first, const Dims& second) {
+  for (const int64_t value : second) first.push_back(value);
+  return first;
+}
+
 Extent extent_of(const View& view) {
   Extent extent{view.data, view.data + size_of(view.dtype)};
   for (int axis = 0; axis < view.rank(); ++axis) {

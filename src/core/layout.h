@@ -1,6 +1,8 @@
 // Questions about strided views, and other views of the same memory.
 #pragma once
 
+#include <cstdlib>
+
 #include "core/base.h"
 
 namespace onepass {
@@ -11,6 +13,12 @@ View merged(const View& view);
 // Whether a merged view is one gapless ascending run.
 inline bool is_flat(const View& view) {
   return view.rank() == 1 && view.byte_strides[0] == size_of(view.dtype);
+}
+
+// Whether a view steps less along its last axis but one than along its last.
+inline bool runs_down(const View& view) {
+  const int64_t step = std::abs(view.byte_strides[view.rank() - 2]);
+  return step != 0 && step < std::abs(view.byte_strides.back());
 }
 
 // The listed axes in that order; the others stay at their first position.
@@ -28,6 +36,8 @@ Dims by_falling_stride(const View& view, Dims axes);
 // 0, 1, ..., rank - 1.
 Dims all_axes(int rank);
 
+Dims concatenate(Dims first, const Dims& second);
+
 // The address of the element with this row-major position.
 inline std::byte* address_of(const View& view, int64_t position) {
   std::byte* address = view.data;
@@ -36,6 +46,13 @@ inline std::byte* address_of(const View& view, int64_t position) {
     position /= view.shape[axis];
   }
   return address + position * view.byte_strides[0];
+}
+
+// Of an index array on the host.
+inline int64_t read_index(const View& view, int64_t position) {
+  const std::byte* const address = address_of(view, position);
+  return view.dtype == DType::int64 ? load_unaligned<int64_t>(address)
+                                    : load_unaligned<int32_t>(address);
 }
 
 // From a view's lowest byte to just past its highest.

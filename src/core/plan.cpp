@@ -29,11 +29,6 @@ int rival_axis(const MapTask& task) {
   return -1;
 }
 
-Dims concatenate(Dims first, const Dims& second) {
-  for (const int64_t value : second) first.push_back(value);
-  return first;
-}
-
 }  // namespace
 
 std::optional<Dims> broadcast_shapes(const Dims& a, const Dims& b) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base.h"
+#include "core/row_task.h"
 
 namespace onepass {
 

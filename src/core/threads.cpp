@@ -111,7 +111,7 @@ struct Threads {
   OwnPool* pool = new OwnPool;
   bool forked = is_forked();
   Threads();
-} threads;
+} threads;  // NOLINT(bugprone-throwing-static-initialization): it must exist before any fork.
 
 // A child of fork has the state of every pool and none of the threads.
 Threads::Threads() {

@@ -8,6 +8,7 @@ namespace onepass::cpu {
 
 void run(Call& call, const MapTask& task);
 void run(Call& call, const LogsumexpTask& task);
+void run(Call& call, const RowTask& task);
 void run(Call& call, const PackTask& task);
 void run(Call& call, const UnpackTask& task);
 void run(Call& call, const CopyBytesTask& task);

@@ -55,62 +55,66 @@ class Loader {
   bool constant_;
 };
 
-// Along one axis: `count` pieces of `length`, from `start`.
-struct Cut {
-  int64_t start;
-  int64_t count;
-  int64_t length;
-};
-
-// Leaves the piece's number in the axis's place, and appends an axis that runs inside the piece.
-void apply_cut(View& view, int axis, const Cut& cut) {
-  const int64_t stride = view.byte_strides[axis];
-  view.data += cut.start * stride;
-  view.shape[axis] = cut.count;
-  view.byte_strides[axis] = cut.length * stride;
-  view.shape.push_back(cut.length);
-  view.byte_strides.push_back(stride);
+void map_range(const MapTask& task, int64_t begin, int64_t end, bool stream) {
+  Loader a(task.inputs[0], task.precision);
+  Loader b(task.inputs[1], task.precision);
+  produce_runs(
+      task.out, begin, end, stream,
+      [&](int64_t position) { return std::min(a.limit(position), b.limit(position)); },
+      [&](int64_t position, int64_t count, Sink sink) {
+        map_steps(task.formula, task.precision, a.load(position, count), b.load(position, count),
+                  sink, round_up(count, step_elements));
+      });
 }
 
-// Walks the last two axes in squares that stay in the first cache: the whole ones, then the edges.
-void run_in_squares(Call& call, const MapTask& task) {
-  constexpr int64_t side = 64;
-  const int rank = task.out.rank();
-  for (int corner = 0; corner < 4; ++corner) {
-    MapTask part = task;
-    part.crossed = false;
-    part.for_each_view([&](View& view) {
-      for (int i = 0; i < 2; ++i) {
-        const int64_t extent = view.shape[rank - 2 + i];
-        const bool edge = (corner >> i & 1) != 0;
-        apply_cut(
-            view, rank - 2 + i,
-            edge ? Cut{extent - extent % side, 1, extent % side} : Cut{0, extent / side, side});
-      }
-      view = merged(view);
-    });
-    if (part.out.size() > 0) run(call, part);
-  }
+// Rectangles of the last two axes. An input that runs down them is first turned into a buffer in
+// the second cache. Their rows are long enough to be used in place, and their columns whole lines.
+void map_crossed(Call& call, const MapTask& task, bool stream) {
+  constexpr int64_t width = staged_elements;
+  constexpr int64_t column_bytes = 256;
+  const int down = task.out.rank() - 2;
+  const int64_t height =
+      column_bytes /
+      std::max(size_of(task.inputs[0].array.dtype),
+               task.inputs[1].array.data != nullptr ? size_of(task.inputs[1].array.dtype) : 1);
+  const int64_t rows = task.out.shape[down];
+  const int64_t columns = task.out.shape.back();
+  const int64_t across = ceil_div(columns, width);
+  const int64_t per_plane = ceil_div(rows, height) * across;
+  parallel_for(call, task.out.size() / (rows * columns) * per_plane, 1,
+               [&](int64_t begin, int64_t end) {
+                 alignas(64) std::byte turned[2][column_bytes * (width + 32)];
+                 for (int64_t unit = begin; unit < end; ++unit) {
+                   const int64_t row = unit % per_plane / across * height;
+                   const int64_t column = unit % across * width;
+                   MapTask part = task;
+                   part.for_each_view([&](View& view) {
+                     std::byte* const corner =
+                         address_of(view, (unit / per_plane * rows + row) * columns + column);
+                     view = drop_axes(view, down);
+                     view.data = corner;
+                     view.shape = {std::min(height, rows - row), std::min(width, columns - column)};
+                   });
+                   for (int i = 0; i < 2; ++i) {
+                     View& view = part.inputs[i].array;
+                     if (view.data != nullptr && runs_down(view))
+                       view = turn(view, turned[i], width + 32);
+                   }
+                   part.for_each_view([](View& view) { view = merged(view); });
+                   map_range(part, 0, part.out.size(), stream);
+                 }
+               });
 }
 
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
-  if (task.crossed) return run_in_squares(call, task);
   const bool in_place = std::ranges::any_of(
       task.inputs, [&](const MapInput& input) { return input.array.data == task.out.data; });
   const bool stream = !in_place && worth_streaming(task.out);
-  parallel_for(call, task.out.size(), elements_per_task, [&](int64_t begin, int64_t end) {
-    Loader a(task.inputs[0], task.precision);
-    Loader b(task.inputs[1], task.precision);
-    produce_runs(
-        task.out, begin, end, stream,
-        [&](int64_t position) { return std::min(a.limit(position), b.limit(position)); },
-        [&](int64_t position, int64_t count, Sink sink) {
-          map_steps(task.formula, task.precision, a.load(position, count), b.load(position, count),
-                    sink, round_up(count, step_elements));
-        });
-  });
+  if (task.crossed) return map_crossed(call, task, stream);
+  parallel_for(call, task.out.size(), elements_per_task,
+               [&](int64_t begin, int64_t end) { map_range(task, begin, end, stream); });
 }
 
 }  // namespace onepass::cpu

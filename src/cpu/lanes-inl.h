@@ -14,11 +14,12 @@
 #include "cpu/targets.h"
 
 #define ONEPASS_LANES_FN HWY_INLINE
+#define ONEPASS_LANES_LAMBDA HWY_ATTR
 
 HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 
-using namespace hwy::HWY_NAMESPACE;  // NOLINT(google-build-using-namespace)
+using namespace hwy::HWY_NAMESPACE;
 
 // At most one cache line, which bounds every buffer's padding.
 template <class T>

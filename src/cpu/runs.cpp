@@ -92,6 +92,32 @@ void scatter(const std::byte* from, const View& to, int64_t position, int64_t co
   });
 }
 
+View turn(const View& from, std::byte* to, int64_t pitch) {
+  // Columns that are read side by side, and that are fetched ahead.
+  constexpr int64_t band = 8;
+  const int64_t rows = from.shape[0], columns = from.shape[1];
+  const int64_t down = from.byte_strides[0], across = from.byte_strides[1];
+  with_size(from.dtype, [&](auto size) {
+    for (int64_t first = 0; first < columns; first += band) {
+      const std::byte* const top = from.data + first * across;
+      for (int64_t i = 2 * band; i < 3 * band; ++i) {
+        for (int64_t row = 0; row < rows + 64 / size; row += 64 / size)
+          __builtin_prefetch(top + i * across + row * down, 0, 2);
+      }
+      const auto copy = [&](auto count) {
+        for (int64_t row = 0; row < rows; ++row) {
+          std::byte* const target = to + (row * pitch + first) * size;
+          for (int64_t i = 0; i < count; ++i)
+            std::memcpy(target + i * size, top + i * across + row * down, size);
+        }
+      };
+      first + band <= columns ? copy(std::integral_constant<int64_t, band>{})
+                              : copy(columns - first);
+    }
+  });
+  return {to, from.dtype, from.shape, {pitch, 1}, from.device};
+}
+
 void read_run(const View& from, int64_t position, int64_t count, Sink to) {
   if (from.dtype == to.dtype) return gather(from, position, count, to.data);
   Staging staging;

@@ -60,6 +60,17 @@ HWY_INLINE Vec<D> load_as(D d, const std::byte* address) {
   }
 }
 
+// Only `count` elements are read; the others are 0.
+template <class T, class D>
+HWY_INLINE Vec<D> load_first(D d, const std::byte* address, size_t count) {
+  if constexpr (sizeof(T) == 2) {
+    return widen<T>(
+        d, LoadN(Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(address), count));
+  } else {
+    return LoadN(d, reinterpret_cast<const T*>(address), count);
+  }
+}
+
 // Two vectors' worth of elements, in whichever fixed order is quickest.
 template <class T, class D>
 HWY_INLINE void load_unordered(D d, const std::byte* address, Vec<D>& a, Vec<D>& b) {

@@ -32,7 +32,7 @@ struct CrossedKernel : KernelOf<F> {
       if (data == nullptr) return;
       row_stride = view.byte_strides[view.rank() - 2];
       column_stride = view.byte_strides.back();
-      turns = row_stride != 0 && std::abs(row_stride) < std::abs(column_stride);
+      turns = runs_down(view);
       batch = Indexer(call, join_axes({{&view, 2}}));
     }
   };

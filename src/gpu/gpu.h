@@ -13,6 +13,7 @@ inline constexpr bool built = device_type != DeviceType::cpu;
 
 void run(Call& call, const MapTask& task);
 void run(Call& call, const LogsumexpTask& task);
+void run(Call& call, const RowTask& task);
 void run(Call& call, const PackTask& task);
 void run(Call& call, const UnpackTask& task);
 void run(Call& call, const CopyBytesTask& task);
@@ -30,6 +31,7 @@ struct Abilities {
   int width = 0;  // Of the warps that kernels run in; 0 if the device has none that suit.
   int64_t max_threads = 0;
   int64_t processors = 0;
+  int max_cluster = 1;  // Blocks that can run together and read each other's local memory.
   bool float16 = true;
   bool float64 = true;
   bool atomic64 = true;

@@ -4,6 +4,7 @@
 #include "gpu/vendor/vendor.h"
 
 #define ONEPASS_LANES_FN ONEPASS_DEVICE
+#define ONEPASS_LANES_LAMBDA
 
 namespace onepass::gpu {
 
@@ -18,6 +19,7 @@ template <class V> ONEPASS_DEVICE V Mul(V a, V b) { return a * b; }
 template <class V> ONEPASS_DEVICE V Div(V a, V b) { return a / b; }
 template <class V> ONEPASS_DEVICE V Neg(V x) { return -x; }
 template <class V> ONEPASS_DEVICE bool Lt(V a, V b) { return a < b; }
+template <class V> ONEPASS_DEVICE bool Eq(V a, V b) { return a == b; }
 template <class V> ONEPASS_DEVICE bool IsNaN(V x) { return x != x; }
 template <class V> ONEPASS_DEVICE V IfThenElse(bool which, V a, V b) { return which ? a : b; }
 // clang-format on
@@ -79,10 +81,10 @@ struct KernelOf {
 };
 
 template <class Kernel>
-void launch(const Call& call, int64_t blocks, const Kernel& kernel) {
+void launch(const Call& call, int64_t blocks, const Kernel& kernel, int cluster = 1) {
   if (blocks > largest<int32_t>)
     fail(ErrorCode::value, call.name, "the input is too large for one launch");
-  if (!call.dry) launch_blocks(queue_of(call), blocks, kernel);
+  if (!call.dry) launch_blocks(queue_of(call), blocks, kernel, cluster);
 }
 
 // Gives each run of `lanes` threads, a power of two, the combination of its values. The order

@@ -37,6 +37,17 @@ struct CArguments {
     check_rank(count, function, name);
     return Dims(std::span(require(values, name), static_cast<size_t>(count)));
   }
+
+  Dims axes(const int64_t* values, int count, const View& x) const {
+    return values != nullptr ? dims(values, count, "axes") : all_axes(x.rank());
+  }
+
+  TokenOptions options(const onepass_token_options* given) const {
+    if (given == nullptr) return {};
+    return {
+        given->temperature, given->ignore_index, given->entropy != 0, given->total != 0,
+        given->weights != nullptr ? std::optional(view(given->weights, "weights")) : std::nullopt};
+  }
 };
 
 template <class Body>
@@ -89,8 +100,85 @@ onepass_status onepass_logsumexp(const DLTensor* x, const int64_t* axes, int num
                                  const DLTensor* out, const onepass_context* context) {
   return guard("logsumexp", context, [&](const CArguments& c) {
     const View input = c.view(x, "x");
-    const Dims reduced = axes != nullptr ? c.dims(axes, num_axes, "axes") : all_axes(input.rank());
-    logsumexp(input, reduced, c.view(out, "out"), c.context);
+    logsumexp(input, c.axes(axes, num_axes, input), c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_logsumexp_backward(const DLTensor* x, const DLTensor* grad,
+                                          const int64_t* axes, int num_axes, const DLTensor* out,
+                                          const onepass_context* context) {
+  return guard("logsumexp_backward", context, [&](const CArguments& c) {
+    const View input = c.view(x, "x");
+    logsumexp_backward(input, c.view(grad, "grad"), c.axes(axes, num_axes, input),
+                       c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_weighted_logsumexp(const DLTensor* x, const DLTensor* b, const int64_t* axes,
+                                          int num_axes, int is_signed, const DLTensor* out,
+                                          const onepass_context* context) {
+  return guard("weighted_logsumexp", context, [&](const CArguments& c) {
+    const View input = c.view(x, "x");
+    weighted_logsumexp(input, c.view(b, "b"), c.axes(axes, num_axes, input), is_signed != 0,
+                       c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_softmax(const DLTensor* x, int64_t axis, const DLTensor* out,
+                               const onepass_context* context) {
+  return guard("softmax", context, [&](const CArguments& c) {
+    softmax(c.view(x, "x"), axis, c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_softmax_backward(const DLTensor* y, const DLTensor* grad, int64_t axis,
+                                        const DLTensor* out, const onepass_context* context) {
+  return guard("softmax_backward", context, [&](const CArguments& c) {
+    softmax_backward(c.view(y, "y"), c.view(grad, "grad"), axis, c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_log_softmax(const DLTensor* x, int64_t axis, const DLTensor* out,
+                                   const onepass_context* context) {
+  return guard("log_softmax", context, [&](const CArguments& c) {
+    log_softmax(c.view(x, "x"), axis, c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_log_softmax_backward(const DLTensor* y, const DLTensor* grad, int64_t axis,
+                                            const DLTensor* out, const onepass_context* context) {
+  return guard("log_softmax_backward", context, [&](const CArguments& c) {
+    log_softmax_backward(c.view(y, "y"), c.view(grad, "grad"), axis, c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_token_logprobs(const DLTensor* logits, const DLTensor* labels,
+                                      const onepass_token_options* options, const DLTensor* out,
+                                      const onepass_context* context) {
+  return guard("token_logprobs", context, [&](const CArguments& c) {
+    token_logprobs(c.view(logits, "logits"), c.view(labels, "labels"), c.options(options),
+                   c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_token_statistics(const DLTensor* logits, const DLTensor* labels,
+                                        const onepass_token_options* options, const DLTensor* out,
+                                        const onepass_context* context) {
+  return guard("token_statistics", context, [&](const CArguments& c) {
+    token_statistics(c.view(logits, "logits"), c.view(labels, "labels"), c.options(options),
+                     c.view(out, "out"), c.context);
+  });
+}
+
+onepass_status onepass_token_statistics_backward(const DLTensor* logits, const DLTensor* labels,
+                                                 const onepass_token_options* options,
+                                                 const DLTensor* statistics, const DLTensor* grad,
+                                                 const DLTensor* out,
+                                                 const onepass_context* context) {
+  return guard("token_statistics_backward", context, [&](const CArguments& c) {
+    token_statistics_backward(c.view(logits, "logits"), c.view(labels, "labels"),
+                              c.options(options), c.view(statistics, "statistics"),
+                              c.view(grad, "grad"), c.view(out, "out"), c.context);
   });
 }
 

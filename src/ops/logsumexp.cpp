@@ -1,56 +1,24 @@
 #include "onepass/logsumexp.hpp"
 
 #include "core/plan.h"
-#include "ops/operation.h"
+#include "ops/rows.h"
 
 namespace onepass {
 namespace {
 
 constexpr const char* function = "logsumexp";
 
-uint32_t axis_bits(const Dims& shape, const Dims& axes) {
-  uint32_t bits = 0;
-  for (const int64_t axis : axes) {
-    // As in NumPy and PyTorch, a single number has an axis 0 and an axis -1 to reduce.
-    if (shape.empty() && axes.size() == 1 && (axis == 0 || axis == -1)) break;
-    const uint32_t bit = 1U << normalize_axis(function, axis, shape);
-    if ((bits & bit) != 0)
-      fail(ErrorCode::value, function, "axis ", axis, " is repeated in ", axes);
-    bits |= bit;
-  }
-  return bits;
-}
-
-Dims reduce_shape(const Dims& shape, uint32_t reduced, bool keepdims) {
-  Dims result;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    const bool kept = (reduced >> axis & 1) == 0;
-    if (kept || keepdims) result.push_back(kept ? shape[axis] : 1);
-  }
-  return result;
-}
-
-// `out` with the reduced axes in their places, whether or not it had them.
-View with_reduced_axes(const View& out, const Dims& shape, uint32_t reduced) {
-  if (out.rank() == shape.size()) return out;
-  View result(out.data, out.dtype, reduce_shape(shape, reduced, true), out.device);
-  for (int axis = 0, source = 0; axis < shape.size(); ++axis) {
-    if ((reduced >> axis & 1) == 0) result.byte_strides[axis] = out.byte_strides[source++];
-  }
-  return result;
-}
-
 }  // namespace
 
 Dims logsumexp_shape(const Dims& shape, const Dims& axes, bool keepdims) {
-  return reduce_shape(shape, axis_bits(shape, axes), keepdims);
+  return reduce_shape(shape, axis_bits(function, shape, axes), keepdims);
 }
 
 void logsumexp(const View& x, const Dims& axes, const View& out, const Context& context) {
   Arguments arguments(function);
   arguments.floats("x", x);
   arguments.floats("out", out);
-  const uint32_t reduced = axis_bits(x.shape, axes);
+  const uint32_t reduced = axis_bits(function, x.shape, axes);
   arguments.result(out, reduce_shape(x.shape, reduced, out.rank() == x.rank()));
 
   execute(arguments, context, [&](Operation& operation) {
@@ -58,6 +26,40 @@ void logsumexp(const View& x, const Dims& axes, const View& out, const Context& 
     write_result(operation, out, may_overlap(x, out), [&](const View& target) {
       operation.run(plan_reduction(x, reduced, with_reduced_axes(target, x.shape, reduced)));
     });
+  });
+}
+
+void logsumexp_backward(const View& x, const View& grad, const Dims& axes, const View& out,
+                        const Context& context) {
+  Arguments arguments("logsumexp_backward");
+  arguments.floats("x", x);
+  arguments.floats("grad", grad);
+  arguments.floats("out", out);
+  const uint32_t reduced = axis_bits(arguments.function, x.shape, axes);
+  arguments.shape("grad", grad, reduce_shape(x.shape, reduced, grad.rank() == x.rank()));
+  arguments.result(out, x.shape);
+  const View given = as_one_plane(grad);
+  execute(arguments, context, [&](Operation& operation) {
+    run_rows(operation, RowFamily::normalize, {}, 1,
+             {.reduced = reduced, .x = &x, .out = &out, .given = &given});
+  });
+}
+
+void weighted_logsumexp(const View& x, const View& b, const Dims& axes, bool is_signed,
+                        const View& out, const Context& context) {
+  Arguments arguments(function);
+  arguments.floats("x", x);
+  arguments.floats("b", b);
+  arguments.floats("out", out);
+  if (broadcast_shapes(x.shape, b.shape) != x.shape) {
+    arguments.reject("b has shape ", b.shape, ", which does not broadcast to that of x, ", x.shape);
+  }
+  const uint32_t reduced = axis_bits(function, x.shape, axes);
+  arguments.result(out, with_planes(2, reduce_shape(x.shape, reduced, out.rank() > x.rank())));
+  const View weights = broadcast_to(b, x.shape);
+  execute(arguments, context, [&](Operation& operation) {
+    run_rows(operation, RowFamily::weigh, {.sign = is_signed}, 1,
+             {.reduced = reduced, .x = &x, .y = &weights, .numbers = &out});
   });
 }
 

@@ -66,8 +66,12 @@ void Arguments::floats(const char* name, const View& view) {
   has_float64 |= view.dtype == DType::float64;
 }
 
-void Arguments::indices(const char* name, const View& view) {
+void Arguments::integers(const char* name, const View& view) {
   array(name, view, is_index(view.dtype), "int32 or int64");
+}
+
+void Arguments::indices(const char* name, const View& view) {
+  integers(name, view);
   if (view.rank() != 1) reject(name, " must have one dimension, got shape ", view.shape);
 }
 
@@ -75,8 +79,12 @@ void Arguments::bytes(const char* name, const View& view) {
   array(name, view, view.dtype == DType::uint8, "uint8");
 }
 
-void Arguments::result(const View& out, const Dims& shape) const {
-  if (out.shape != shape) reject("out must have shape ", shape, ", got ", out.shape);
+void Arguments::shape(const char* name, const View& view, const Dims& wanted) const {
+  if (view.shape != wanted) reject(name, " must have shape ", wanted, ", got ", view.shape);
+}
+
+void Arguments::result(const View& out, const Dims& wanted) const {
+  shape("out", out, wanted);
   if (overlaps_itself(out)) {
     reject("out has elements that share memory: shape ", out.shape, ", byte strides ",
            out.byte_strides);

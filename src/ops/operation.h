@@ -17,10 +17,12 @@ class Arguments {
   explicit Arguments(const char* function) : function(function) {}
 
   void floats(const char* name, const View& view);
-  void indices(const char* name, const View& view);
+  void integers(const char* name, const View& view);
+  void indices(const char* name, const View& view);  // Integers in one dimension.
   void bytes(const char* name, const View& view);
+  void shape(const char* name, const View& view, const Dims& wanted) const;
   // The rules for `out`, beside those of its dtype.
-  void result(const View& out, const Dims& shape) const;
+  void result(const View& out, const Dims& wanted) const;
 
   template <class... Parts>
   [[noreturn]] void reject(const Parts&... parts) const {

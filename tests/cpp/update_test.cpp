@@ -62,6 +62,15 @@ TEST_CASE("cast: every length from 0 to 1100, and every pair of layouts") {
   });
 }
 
+TEST_CASE("cast: a transpose of several rectangles") {
+  on_each_backend([] {
+    for (const DType dtype : float_types) {
+      check_cast(Array(dtype, {131, 1100}, random_values(int64_t{131} * 1100), Layout::transposed),
+                 DType::float32);
+    }
+  });
+}
+
 TEST_CASE("copy: broadcasts, and transposes a matrix onto itself") {
   on_each_backend([] {
     const Array out(DType::float16, {2, 2});

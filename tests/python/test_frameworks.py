@@ -81,7 +81,13 @@ def test_what_would_be_misread_is_refused():
 @pytest.mark.kinds("torch")
 def test_a_gradient_is_never_dropped(kind):
     weight = torch.nn.Parameter(kind.array(np.ones((40, 2))))
-    for call in (*DENSE_CALLS, lambda x: op.add(1, x), lambda x: op.copy(1, out=x)):
+    for call in (
+        op.exp,
+        op.pack_signs,
+        DENSE_CALLS[-1],
+        lambda x: op.add(1, x),
+        lambda x: op.copy(1, out=x),
+    ):
         with pytest.raises(ValueError, match="requires grad"):
             call(weight)
         with torch.no_grad():

@@ -31,6 +31,7 @@ def test_bench_runs_every_case_and_checks_it(capsys, framework):
     assert f"[{len(results)}/{len(results)}]" in output.err
     assert {result["family"] for result in results} == {
         "logsumexp",
+        "losses",
         "sparse",
         "signs",
         "update",

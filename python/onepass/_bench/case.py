@@ -24,6 +24,8 @@ class Job:
     peers: dict[str, Callable[..., Any]]
     # From a result, a sample of it and the same sample computed in float64.
     check: Callable[[Any], tuple[Any, Any]]
+    # What follows a peer's call and is timed with it, but not compiled: its backward pass.
+    then: Callable[[Any], Any] | None = None
 
 
 @dataclass

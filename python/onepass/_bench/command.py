@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .. import _core
-from . import elementwise, logsumexp, report, signs, sparse
+from . import elementwise, logsumexp, losses, report, signs, sparse
 from .case import Case
 from .libraries import LIBRARIES, Library, is_installed, open_library
 from .measure import PEERS, Bench
@@ -59,7 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _select(filters: list[str], size: int) -> list[Case]:
     cases = [
-        case for module in (logsumexp, sparse, signs, elementwise) for case in module.cases(size)
+        case
+        for module in (logsumexp, losses, sparse, signs, elementwise)
+        for case in module.cases(size)
     ]
 
     def matches(case: Case, words: str) -> bool:

@@ -77,7 +77,7 @@ class Torch(Library):
         return array.to(self.dtype(name), copy=True)
 
     def to_float64(self, array: Any) -> Any:
-        return array.double().cpu().numpy()
+        return array.detach().double().cpu().numpy()
 
     def wait(self, result: Any) -> None:
         if self.device != "cpu":

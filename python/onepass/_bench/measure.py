@@ -22,6 +22,7 @@ PEERS = {
     "numpy": ("numpy", "numpy"),
     "scipy": ("scipy", "numpy"),
     "numexpr": ("numexpr", "numpy"),
+    "liger": ("liger_kernel", "torch"),
     "pyg": ("torch_geometric", "torch"),
 }
 
@@ -104,4 +105,7 @@ class Bench:
             function = library.xp.compile(function, dynamic=False)
         elif peer == "jax":
             function = importlib.import_module("jax").jit(function)
-        return seconds_per_call(functools.partial(function, *inputs), library.wait, self.budget)
+        call, then = functools.partial(function, *inputs), job.then
+        return seconds_per_call(
+            call if then is None else lambda: then(call()), library.wait, self.budget
+        )
