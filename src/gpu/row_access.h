@@ -66,6 +66,11 @@ class AdjacentStep {
   ONEPASS_DEVICE F x(int p, int i) const { return element<T>(words_[0][p].at, i); }
   ONEPASS_DEVICE F y(int p, int i) const { return has_y ? element<T>(words_[has_y][p].at, i) : 1; }
 
+  ONEPASS_DEVICE static void fetch_ahead(const RowStarts& row, int64_t start) {
+    prefetch(row.x + start * sizeof(T));
+    if constexpr (has_y) prefetch(row.y + start * sizeof(T));
+  }
+
   // The result is T or float, and the pack's address is aligned.
   ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t start,
                                    const F (&values)[pack]) {

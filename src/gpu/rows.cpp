@@ -1,7 +1,9 @@
-// A team of 1 to 256 threads reduces a row, and then writes it or its numbers. Where the device has
-// clusters, up to 16 blocks share a long row and merge through each other's local memory. A block's
-// part is then small enough to still be in the caches for writing, so memory is read once; without
-// clusters, a long row is read twice.
+// A team of 1 to 256 threads reduces a row, and then writes it or its numbers. Up to 16 blocks
+// share a long row. If it is to be written, they must be a cluster and merge through each other's
+// local memory; a part is then still in the caches for writing, so memory is read once. Without
+// clusters, one block reads such a row twice. If only numbers are wanted, the parts' states go
+// through scratch to a second launch, unless there are so few that a launch costs more than a
+// cluster does. Both merge in the same order.
 #include "gpu/row_access.h"
 #include "gpu/team.h"
 
@@ -10,8 +12,9 @@ namespace {
 
 #include "math/rows-inl.h"
 
-// The resident blocks' parts together fit the first cache.
-constexpr int64_t part_bytes = 32 << 10;
+// Long enough to pay for a block's start and merge. If they are read again, the resident parts must
+// fit the second cache; if not, a few rows must still give several blocks work.
+constexpr int64_t part_bytes_for(RowFamily family) { return (writes(family) ? 56 : 112) << 10; }
 // No thread adds up more than this many elements if its team can grow.
 constexpr int64_t most_elements_per_thread = 1024;
 constexpr int max_parts = 16;
@@ -42,11 +45,12 @@ struct RowKernel : KernelOf<typename Step::F> {
   using F = typename Step::F;
   static constexpr int pack = Step::pack;
   static constexpr int packs = Step::packs;
-  static constexpr int resident_blocks = sizeof(F) == 8 ? 3 : 4;
+  static constexpr int resident_blocks =
+      sizeof(F) == 8 || (reduces(family) && writes(family)) ? 3 : 4;
 
   struct Shared {
     F exchange[5][block_threads / min_width];
-    RowState<F> own;
+    RowState<F> parts[max_parts];
   };
 
   Team team;
@@ -60,12 +64,19 @@ struct RowKernel : KernelOf<typename Step::F> {
   NumberLayout labels;
   NumberLayout numbers;
   NumberLayout given;
+  RowState<F>* partials = nullptr;  // (rows, parts), if they go through scratch.
+  bool merging = false;             // Whether this is the launch that reads them.
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
+    [[maybe_unused]] const bool in_cluster =
+        reduces(family) && parts.value > 1 && partials == nullptr;
+    if constexpr (Block::has_clusters) {
+      if (in_cluster) block.cluster_started();
+    }
     int64_t part = 0;
     const int64_t index =
-        parts.value > 1 ? parts.divide(team.index(block), part) : team.index(block);
+        parts.value > 1 && !merging ? parts.divide(team.index(block), part) : team.index(block);
     const bool live = index < count;
     const int64_t at = least(index, count - 1);
     const RowStarts row{layouts.x.row(at), layouts.y.row(at),
@@ -82,10 +93,18 @@ struct RowKernel : KernelOf<typename Step::F> {
 
     RowState<F> state{-largest<F>, 0, 0, 0, 0};
     if constexpr (reduces(family)) {
-      if (!ignored) reduce(row, begin + team.lane(block) * pack, end, state);
+      if (!writes(family) && merging) {
+        if (team.lane(block) < parts.value) state = partials[at * parts.value + team.lane(block)];
+      } else if (!ignored) {
+        reduce(row, begin + team.lane(block) * pack, end, state);
+      }
       state = merge(block, state, team.size(), shared);
       if constexpr (Block::has_clusters) {
-        if (parts.value > 1) state = merge_parts(block, state, shared);
+        if (in_cluster) state = merge_cluster(block, static_cast<int>(part), state, shared);
+      }
+      if (!writes(family) && partials != nullptr && !merging) {
+        if (block.thread() == 0) partials[block.index()] = state;
+        return;
       }
     }
     if constexpr (writes(family)) {
@@ -101,6 +120,13 @@ struct RowKernel : KernelOf<typename Step::F> {
     for (; first < end; first += packs * stride) {
       const int left = static_cast<int>(least<int64_t>(end - first, packs * stride));
       const auto present = [&](int p) { return left - p * stride; };
+      // These kernels have fewer resident threads, which need more loads under way.
+      if constexpr (writes(family) && pack > 1) {
+        ONEPASS_UNROLL
+        for (int p = packs; p < 2 * packs; ++p) {
+          if (first + p * stride < end) Step::fetch_ahead(row, first + p * stride);
+        }
+      }
       const Step step(layouts, row, first, stride, present);
       // Calls visit(x, y) for each element, with y = 0 for padding if `masked`.
       const auto for_each = [&](bool masked, const auto& visit) {
@@ -156,17 +182,17 @@ struct RowKernel : KernelOf<typename Step::F> {
     return state;
   }
 
-  // Every run of 16 lanes reads the parts' states and merges them.
+  // Each block hands its state to all, and every run of 16 lanes merges them.
   template <class Block>
-  ONEPASS_DEVICE RowState<F> merge_parts(const Block& block, RowState<F> state,
-                                         Shared& shared) const {
-    if (block.thread() == 0) shared.own = state;
+  ONEPASS_DEVICE RowState<F> merge_cluster(const Block& block, int own, RowState<F> state,
+                                           Shared& shared) const {
+    block.await_cluster();
+    if (block.thread() < parts.value) *block.in_cluster(&shared.parts[own], block.thread()) = state;
     block.cluster_barrier();
     const int part = block.thread() % max_parts;
-    state = part < parts.value ? *block.in_cluster(&shared.own, part)
-                               : RowState<F>{-largest<F>, 0, 0, 0, 0};
-    block.cluster_barrier();  // A block's local memory ends with it.
-    return merge(block, state, max_parts, shared);
+    return merge(block,
+                 part < parts.value ? shared.parts[part] : RowState<F>{-largest<F>, 0, 0, 0, 0},
+                 max_parts, shared);
   }
 
   ONEPASS_DEVICE static F load_number(const std::byte* address, DType dtype) {
@@ -267,11 +293,13 @@ void launch_rows(Call& call, const RowTask& task) {
   // Neighbouring threads should read neighbouring elements: of other rows, if those are nearer.
   const bool across = task.count > 1 && std::abs(task.x.rows.byte_strides.back()) <
                                             std::abs(task.x.along.byte_strides.back());
-  const int64_t most_parts =
-      across            ? 1
-      : reduces(family) ? std::min(max_parts, abilities_of(call.name, call.device).max_cluster)
-                        : largest<int64_t>;
-  const int64_t wanted_parts = std::clamp<int64_t>(ceil_div(bytes, part_bytes), 1, most_parts);
+  const Abilities& device = abilities_of(call.name, call.device);
+  const int64_t most_parts = across             ? 1
+                             : !reduces(family) ? largest<int64_t>
+                             : writes(family)   ? std::min(max_parts, device.max_cluster)
+                                                : max_parts;
+  const int64_t wanted_parts =
+      std::clamp<int64_t>(ceil_div(bytes, part_bytes_for(family)), 1, most_parts);
   const int64_t part_length = round_up(ceil_div(std::max<int64_t>(task.length, 1), wanted_parts),
                                        wanted_parts > 1 ? 32 * Step::pack : Step::pack);
   const int64_t parts = ceil_div(std::max<int64_t>(task.length, 1), part_length);
@@ -280,20 +308,28 @@ void launch_rows(Call& call, const RowTask& task) {
                     : across  ? Team::for_work(packs, most_elements_per_thread)
                               : Team{std::max(Team::for_work(packs, Step::packs, 32).bits,
                                               Team::for_work(packs, 2 * Step::packs).bits)};
-  const RowKernel<family, Step> kernel{{},
-                                       team,
-                                       Divisor(parts),
-                                       task.count,
-                                       task.length,
-                                       part_length,
-                                       task.options,
-                                       static_cast<typename Step::F>(task.scale),
-                                       {{call, task.x}, {call, task.y}, {call, task.out}},
-                                       {call, {task.labels}},
-                                       {call, task.numbers},
-                                       {call, task.given}};
-  launch(call, team.blocks_for(task.count * parts), kernel,
-         reduces(family) ? static_cast<int>(parts) : 1);
+  RowKernel<family, Step> kernel{{},
+                                 team,
+                                 Divisor(parts),
+                                 task.count,
+                                 task.length,
+                                 part_length,
+                                 task.options,
+                                 static_cast<typename Step::F>(task.scale),
+                                 {{call, task.x}, {call, task.y}, {call, task.out}},
+                                 {call, {task.labels}},
+                                 {call, task.numbers},
+                                 {call, task.given}};
+  const int64_t blocks = team.blocks_for(task.count * parts);
+  if (parts == 1 || !reduces(family)) return launch(call, blocks, kernel);
+  if (writes(family) || (blocks <= device.processors && parts <= device.max_cluster)) {
+    return launch(call, blocks, kernel, static_cast<int>(parts));
+  }
+  kernel.partials = call.take<RowState<typename Step::F>>(blocks);
+  launch(call, blocks, kernel);
+  kernel.merging = true;
+  kernel.team = Team::for_work(max_parts, 1);
+  launch(call, kernel.team.blocks_for(task.count), kernel);
 }
 
 }  // namespace

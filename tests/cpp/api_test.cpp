@@ -220,7 +220,27 @@ TEST_CASE("C: every function gives its result") {
     expect(onepass_sparse_softmax_csr(x, Tensor(ptr), Tensor(columns), shape, 0, out, nullptr),
            {1, 1});
 
+    expect(onepass_softmax(x, 0, out, nullptr), softmax);
+    expect(onepass_log_softmax(y, 0, out, nullptr), {-std::log(2.0), -std::log(2.0)});
+    expect(onepass_softmax_backward(x, y, 0, out, nullptr), {5, -20});
+    expect(onepass_log_softmax_backward(x, y, 0, out, nullptr),
+           {4 - 8 * std::exp(0.5), 4 - 8 * std::exp(-2)});
+    expect(onepass_weighted_logsumexp(x, y, nullptr, 0, 1, out, nullptr),
+           {logsumexp_of(values.values) + std::log(4.0), 1});
+    const Array one(DType::float64, {1}, {1}), label(DType::int32, {}, {1}),
+        statistics(DType::float64, {6});
+    expect(onepass_logsumexp_backward(x, Tensor(one), nullptr, 0, out, nullptr), softmax);
+    CHECK(onepass_token_statistics(x, Tensor(label), nullptr, Tensor(statistics), nullptr) ==
+          ONEPASS_OK);
+    expect(onepass_token_statistics_backward(x, Tensor(label), nullptr, Tensor(statistics),
+                                             Tensor(one), out, nullptr),
+           {-softmax[0], softmax[0]});
+
     const Array total(DType::float64, {});
+    const onepass_token_options options{
+        .temperature = 1, .ignore_index = 0, .entropy = 0, .total = 0, .weights = nullptr};
+    CHECK(onepass_token_logprobs(x, Tensor(label), &options, Tensor(total), nullptr) == ONEPASS_OK);
+    expect_near(total, {std::log(softmax[1])}, {.ulps = 8});
     CHECK(onepass_logsumexp(x, nullptr, 0, Tensor(total), nullptr) == ONEPASS_OK);
     expect_near(total, {logsumexp_of(values.values)}, {.ulps = 4});
   });

@@ -195,7 +195,8 @@ TEST_CASE("softmax: special values, and in place") {
 TEST_CASE("softmax and tokens: a row's bits depend on neither batch nor address") {
   on_each_backend([] {
     for (const int64_t length : {7, 100, 4099, 50257}) {
-      const Values values = random_values(3 * length), last(values.end() - length, values.end());
+      const Values values = random_values((length > 5000 ? 70 : 3) * length),
+                   last(values.end() - length, values.end());
       const auto run = [&](const Values& part, Layout layout) {
         const int64_t rows = std::ssize(part) / length;
         const Array x(DType::bfloat16, {rows, length}, part, layout),
