@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
+from .._logsumexp import logsumexp
 from .case import ITEM_BYTES, Case, Data, Job
 
 
@@ -43,7 +43,7 @@ def _case(name: str, dtype: str, shape: tuple[int, ...], axis: int) -> Case:
             "scipy": special("scipy.special"),
         }
         least_bytes = (count + count // x.shape[axis]) * ITEM_BYTES[dtype]
-        return Job((x,), lambda x: _core.logsumexp(x, axis), least_bytes, peers, check)
+        return Job((x,), lambda x: logsumexp(x, axis), least_bytes, peers, check)
 
     small = -1 not in shape and math.prod(shape) < 1 << 24
     return Case("logsumexp", f"logsumexp {name}", dtype, make, small)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
-from .._logsumexp import token_logprobs
+from .. import _core, _logsumexp
 from .case import ITEM_BYTES, Case, Data, Job, with_out
 
 _CHECKED_ROWS = 4
@@ -42,7 +41,9 @@ def _softmax(name: str, dtype: str, width: int, rows: int = 0) -> Case:
             "jax": lambda xp, x: getattr(importlib.import_module("jax.nn"), name)(x),
             "numpy": plain,
         }
-        return Job((x,), getattr(_core, name), 2 * len(x) * width * ITEM_BYTES[dtype], peers, check)
+        return Job(
+            (x,), getattr(_logsumexp, name), 2 * len(x) * width * ITEM_BYTES[dtype], peers, check
+        )
 
     return Case("losses", _title(name, rows, width), dtype, make, rows > 0)
 
@@ -76,7 +77,7 @@ def _tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
             peers["liger"] = _liger_logprobs
 
         def forward(logits: Any, labels: Any) -> Any:
-            return token_logprobs(logits, labels, return_entropy=entropy)
+            return _logsumexp.token_logprobs(logits, labels, return_entropy=entropy)
 
         def check(result: Any) -> tuple[Any, Any]:
             last = library.to_float64((result[0] if entropy else result)[-_CHECKED_ROWS:])
