@@ -13,7 +13,6 @@ from ._core import (
     exp,
     info,
     log,
-    logsumexp,
     maximum,
     minimum,
     multiply,
@@ -26,6 +25,7 @@ from ._core import (
     tanh,
     unpack_signs,
 )
+from ._logsumexp import log_softmax, logsumexp, softmax, token_logprobs
 from ._sparse import sparse_softmax
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "exp",
     "info",
     "log",
+    "log_softmax",
     "logsumexp",
     "maximum",
     "minimum",
@@ -46,8 +47,10 @@ __all__ = [
     "segment_softmax",
     "set_num_threads",
     "sigmoid",
+    "softmax",
     "sparse_softmax",
     "subtract",
     "tanh",
+    "token_logprobs",
     "unpack_signs",
 ]

@@ -1,0 +1,65 @@
+"""softmax and log_softmax as operators. Each keeps only its result for the backward pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from ._arguments import deliver, reduced_axes, result_dtype, wide_dtype
+from ._operator import Call, Operator, is_traced
+
+
+def _define(name: str, second: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., Tensor]:
+    kernel, backward_kernel = getattr(_core, name), getattr(_core, f"{name}_backward")
+
+    def fake(x: Tensor, axis: int, dtype: torch.dtype) -> Tensor:
+        reduced_axes(name, x.shape, (axis,))
+        return x.new_empty(x.shape, dtype=dtype)
+
+    forward = Operator(
+        f"{name}(Tensor x, int axis, ScalarType dtype) -> Tensor",
+        lambda x, axis, dtype: kernel(x, axis, dtype=dtype),
+        fake,
+    )
+    backward = Operator(
+        f"{name}_backward(Tensor y, Tensor grad, int axis, ScalarType dtype) -> Tensor",
+        lambda y, grad, axis, dtype: backward_kernel(y, grad, axis, dtype=dtype),
+        lambda y, grad, axis, dtype: y.new_empty(y.shape, dtype=dtype),
+    )
+
+    def first_derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
+        return {"x": backward(call.result, grad, call.axis, call.dtypes["x"])}
+
+    def second_derivative(call: Call, outer: Tensor) -> dict[str, Tensor]:
+        wide = wide_dtype(call.y)
+        y, grad = second(call.y.to(wide), call.grad.to(wide), outer.to(wide), call.axis)
+        return {"y": y, "grad": grad}
+
+    forward.differentiate(first_derivative, saves=("result",))
+    backward.differentiate(second_derivative, saves=("y", "grad"))
+
+    def function(x: Tensor, axis: int, dtype: Any, out: Tensor | None) -> Any:
+        if out is not None and not is_traced(x, out):
+            return kernel(x, axis, dtype=dtype, out=out)
+        return deliver(name, forward(x, axis, result_dtype(name, x, dtype, out)), out)
+
+    return function
+
+
+def _softmax_second(y: Tensor, grad: Tensor, outer: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The gradients in y and grad of y * (grad - sum(grad * y))."""
+    mean_grad = (grad * y).sum(axis, keepdim=True)
+    mean_outer = (outer * y).sum(axis, keepdim=True)
+    return outer * (grad - mean_grad) - grad * mean_outer, y * (outer - mean_outer)
+
+
+def _log_softmax_second(y: Tensor, grad: Tensor, outer: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The gradients in y and grad of grad - exp(y) * sum(grad)."""
+    weighted = outer * y.exp()
+    return -weighted * grad.sum(axis, keepdim=True), outer - weighted.sum(axis, keepdim=True)
+
+
+softmax = _define("softmax", _softmax_second)
+log_softmax = _define("log_softmax", _log_softmax_second)
