@@ -11,6 +11,7 @@ from sys import modules
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
+from numpy import ndarray
 
 from . import _core
 from ._frameworks import adapter_for, as_array, dtype_name
@@ -25,17 +26,21 @@ def is_tensor(x: object) -> bool:
 
 
 def is_plain(x: Any) -> bool:
-    """Whether PyTorch has no need to see an operation on x. Every call pays for this test."""
-    torch = modules.get("torch")
-    if torch is None:
+    """Whether PyTorch has no need to see an operation on x. Every call pays for this test.
+
+    Nothing is cached: torch.compile would compile again when the cache is filled.
+    """
+    if type(x) is ndarray or (torch := modules.get("torch")) is None:
         return True
-    tensor = torch.Tensor
-    if type(x) is not tensor:
-        return not isinstance(x, tensor)
-    if torch.compiler.is_dynamo_compiling() or x.requires_grad:
-        return False
-    state = torch._C
-    return not (state._is_any_autocast_enabled() or state._len_torch_dispatch_stack())
+    if type(x) is not torch.Tensor:
+        return not isinstance(x, torch.Tensor)
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or x.requires_grad
+        or torch._C._len_torch_dispatch_stack()
+        # On the CPU, autocast leaves these functions alone.
+        or (not x.is_cpu and torch._C._is_any_autocast_enabled())
+    )
 
 
 def renamed(error: Exception, function: str, **arguments: str) -> Exception:
@@ -100,6 +105,7 @@ def logsumexp(
     """
     if b is None and where is None and not return_sign:
         if is_plain(x):
+            # Keywords take time to pass.
             if keepdims is False and dtype is None and out is None:
                 return _core.logsumexp(x, axis)
             return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out)
@@ -161,6 +167,8 @@ def softmax(x: _Input, axis: int = -1, *, dtype: object = None, out: Any = None)
 def softmax(x: Any, axis: int = -1, *, dtype: object = None, out: Any = None) -> Any:
     """exp(x) / sum(exp(x)) along an axis. `dtype` is the result's."""
     if is_plain(x):
+        if dtype is None and out is None:
+            return _core.softmax(x, axis)
         return _core.softmax(x, axis, dtype=dtype, out=out)
     from .torch import _softmax
 
@@ -176,6 +184,8 @@ def log_softmax(x: _Input, axis: int = -1, *, dtype: object = None, out: Any = N
 def log_softmax(x: Any, axis: int = -1, *, dtype: object = None, out: Any = None) -> Any:
     """x - logsumexp(x) along an axis. `dtype` is the result's."""
     if is_plain(x):
+        if dtype is None and out is None:
+            return _core.log_softmax(x, axis)
         return _core.log_softmax(x, axis, dtype=dtype, out=out)
     from .torch import _softmax
 

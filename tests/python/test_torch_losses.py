@@ -96,11 +96,11 @@ def test_linear_with_a_frozen_input_and_masked_tiles(kind, rng, trained):
 @pytest.mark.kinds("torch")
 @pytest.mark.usefixtures("small_tiles")
 def test_linear_sums_its_tiles_in_float32(kind):
-    # Each of the 300 tiles adds 4 to a sum that bfloat16 would leave at 1,024.
-    hidden = kind.array([[1]] * 2400, "bfloat16")
+    # After the first tile, each adds 4 to a sum that bfloat16 would leave at 1,024.
+    hidden = kind.array([[256]] * 8 + [[1]] * 32, "bfloat16")
     weight = kind.array([[0], [0]], "bfloat16").requires_grad_()
-    linear_token_logprobs(hidden, weight, kind.array([0] * 2400, "int64")).sum().backward()
-    assert weight.grad.tolist() == [[1200], [-1200]]
+    linear_token_logprobs(hidden, weight, kind.array([0] * 40, "int64")).sum().backward()
+    assert weight.grad.tolist() == [[1040], [-1040]]
 
 
 @pytest.mark.kinds("torch-cuda")

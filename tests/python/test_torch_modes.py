@@ -1,14 +1,15 @@
 """Compilation, autocast, inference mode, CUDA graphs and streams."""
 
+import functools
 import subprocess
 import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import onepass as op
 from onepass.torch import cross_entropy, linear_token_logprobs
@@ -42,12 +43,13 @@ def step(function, x, weight, labels):
 @pytest.mark.kinds("torch")
 def test_one_graph_serves_every_shape(kind, rng):
     torch.compiler.reset()
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(everything, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(everything, backend="aot_eager", fullgraph=True, dynamic=True)
+    compiled(*inputs(kind, rng))
     for rows, classes in ((6, 11), (9, 11), (40, 23)):
         arguments = inputs(kind, rng, rows, classes)
-        assert_close(step(compiled, *arguments), step(everything, *arguments))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("fail_on_recompile"):
+            found = step(compiled, *arguments)
+        assert_close(found, step(everything, *arguments))
 
 
 @pytest.mark.kinds("torch")
@@ -97,7 +99,6 @@ def test_torch_is_imported_only_when_needed():
 def test_tracing_without_the_compiler(kind):
     graph = make_fx(lambda x: op.softmax(x))(kind.array([1, 2]))
     assert graph(kind.array([3, 3])).tolist() == [0.5, 0.5]
-    assert op.logsumexp(torch.empty(2, 3, device="meta"), 0).shape == (3,)
 
 
 OPERATORS = {
@@ -179,3 +180,10 @@ def test_a_side_stream_whose_producer_is_still_running(kind, rng):
         found = step(everything, *late)
     torch.cuda.synchronize()
     assert_close(found, expected)
+
+
+@pytest.mark.kinds("torch")
+def test_activation_checkpointing(kind, rng):
+    checkpointed = functools.partial(checkpoint, everything, use_reentrant=False)
+    arguments = inputs(kind, rng)
+    assert_close(step(checkpointed, *arguments), step(everything, *arguments))

@@ -54,7 +54,7 @@ def cross_entropy(
             logits, target, weight, ignore_index, bool(label_smoothing > 0), name
         )
     except (TypeError, ValueError) as error:
-        raise renamed(error, _NAME, logits="input", labels="target") from None
+        raise renamed(error, _NAME, logits="input", labels="target", label="target") from None
 
     shares = None
     if weight is not None:

@@ -39,9 +39,8 @@ def measure(
         logits, local, temperature=temperature, ignore_index=-1, **options
     )
     # Logits that are all -inf have no softmax of their own, but do no harm to the whole row.
-    massless = (part[SHIFT] == -math.inf) & (logits[..., 0] == -math.inf)
+    massless = part[LOG_SUM] == -math.inf
     part[:SHIFT].masked_fill_(massless, 0)
-    part[LOG_SUM].masked_fill_(massless, -math.inf)
     part[HAS_LABEL] = has_label
     return part
 

@@ -39,7 +39,7 @@ forward.differentiate(_first_derivative, saves=("x",))
 backward.differentiate(_second_derivative, saves=("x", "grad"))
 
 
-def logsumexp(x: Tensor, axis: Any, keepdims: bool, dtype: Any, out: Tensor | None) -> Tensor:
+def logsumexp(x: Tensor, axis: Any, keepdims: bool, dtype: Any, out: Tensor | None) -> Any:
     if out is not None and not is_traced(x, out):
         return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out)
     result = forward(x, as_axes(axis), keepdims, result_dtype("logsumexp", x, dtype, out))

@@ -28,8 +28,8 @@ def name_of(function: str, group: Any) -> str | None:
     return group.group_name
 
 
-def _resolve(group: Any) -> dist.ProcessGroup:
-    return dist.distributed_c10d._resolve_process_group(group)
+def _resolve(group: Any) -> "dist.ProcessGroup":
+    return torch._C._distributed_c10d._resolve_process_group(group)
 
 
 def gather(x: Tensor, group: str) -> Tensor:
