@@ -60,7 +60,7 @@ def peak_bytes(device: torch.device, work: Callable[[], object]) -> int:
 def train(
     model: Any, batches: torch.Tensor, cross_entropy: Callable[..., torch.Tensor]
 ) -> tuple[list[float], float, int]:
-    """The losses, the seconds of a step, and the peak memory of its forward and backward pass."""
+    """The losses, a step's seconds, and its peak memory beyond weights, gradients and moments."""
     device = batches.device
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
 
@@ -79,7 +79,7 @@ def train(
         start = time.perf_counter()
         loss = gradients(tokens)
         optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=False)
         losses.append(loss.item())
         seconds.append(time.perf_counter() - start)
     return losses, statistics.median(seconds), peak_bytes(device, lambda: gradients(batches[0]))
@@ -117,7 +117,7 @@ def main() -> None:
     for step, losses in enumerate(zip(*curves, strict=True), 1):
         show(f"loss at step {step}", losses, ".5f")
     show("median step, ms", [value * 1e3 for value in seconds], ".1f")
-    show("peak of forward and backward, MB", [value / 1e6 for value in peaks], ".0f")
+    show("peak of a step's temporaries, MB", [value / 1e6 for value in peaks], ".0f")
     gap = (torch.tensor(curves[0]) - torch.tensor(curves[1])).abs().max().item()
     if not gap <= (1e-3 if on_cpu else 2e-2) * curves[0][0]:
         raise SystemExit(f"The loss curves differ by {gap:.1e}.")

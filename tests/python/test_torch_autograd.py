@@ -107,7 +107,7 @@ def test_a_long_row_that_is_masked_but_for_its_end(kind):
 
 def test_each_row_has_its_own_upstream_gradient(kind):
     x = kind.array(np.zeros((2, 2))).requires_grad_()
-    op.token_logprobs(x, [0, 1]).backward(kind.array([0, 4]))
+    op.token_logprobs(x, np.arange(2)).backward(kind.array([0, 4]))
     assert_close(x.grad, kind.array([[0, 0], [-2, 2]]))
 
 

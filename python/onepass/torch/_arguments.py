@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,8 +40,8 @@ def check_labels(function: str, name: str, labels: Tensor, rows: Tensor) -> None
 
 
 def as_tensor(function: str, name: str, value: Any, like: Tensor) -> Tensor:
-    """A tensor as it is; a list or a number on the device of `like`."""
-    if isinstance(value, (list, tuple)):
+    """A tensor as it is; a list, a NumPy array or a number on the device of `like`."""
+    if isinstance(value, (list, tuple, np.ndarray, np.generic)):
         return torch.tensor(value, device=like.device)
     if isinstance(value, (int, float)):
         return torch.full((), value, device=like.device)
