@@ -9,6 +9,16 @@
 namespace onepass::python {
 namespace {
 
+auto& known_types() {
+  static std::vector<std::pair<PyObject*, const Framework*>> known;
+  return known;
+}
+
+auto find_type(nb::handle object) {
+  return std::ranges::find(known_types(), object.type().ptr(),
+                           [](const auto& entry) { return entry.first; });
+}
+
 const Framework* framework_for(nb::handle adapter) {
   static std::map<PyObject*, const Framework*> made;
   if (adapter.is_none()) return nullptr;
@@ -28,15 +38,16 @@ nb::object helper(const char* name) {
   return nb::module_::import_("onepass._frameworks").attr(name);
 }
 
+const Framework* known_framework(nb::handle object) {
+  const auto found = find_type(object);
+  return found != known_types().end() ? found->second : nullptr;
+}
+
 const Framework* framework_of(Argument argument, nb::handle object) {
-  static std::vector<std::pair<PyObject*, const Framework*>> known;
-  const nb::handle type = object.type();
-  for (const auto& [candidate, framework] : known) {
-    if (candidate == type.ptr()) return framework;
-  }
+  if (const auto found = find_type(object); found != known_types().end()) return found->second;
   const Framework* framework = framework_for(
       helper("adapter_for")(text(argument.function, ": ", argument.name).c_str(), object));
-  known.emplace_back(type.inc_ref().ptr(), framework);
+  known_types().emplace_back(object.type().inc_ref().ptr(), framework);
   return framework;
 }
 

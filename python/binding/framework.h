@@ -37,6 +37,8 @@ class Framework {
   // A new array on the device of `like`. With `same_order`, it has like's shape and axis order.
   [[nodiscard]] virtual Array allocate(const char* function, const Array& like, const Dims& shape,
                                        DType dtype, bool same_order) const = 0;
+  // Whether the framework has no need to see an operation on the array.
+  [[nodiscard]] virtual bool is_plain(nb::handle /*array*/) const { return true; }
   // Sets the stream or the threads for work on `array`.
   virtual void prepare(const char* /*function*/, const Array& /*array*/,
                        Context& /*context*/) const {}
@@ -57,6 +59,9 @@ class Framework {
 
 // Null for an object that is no array.
 const Framework* framework_of(Argument argument, nb::handle object);
+
+// The same without asking Python: null too for a type that no call has had yet.
+const Framework* known_framework(nb::handle object);
 
 const Framework* make_numpy(nb::handle adapter);
 const Framework* make_torch(nb::handle adapter);

@@ -139,6 +139,14 @@ nb::object py_token_statistics_backward(nb::handle logits, nb::handle labels, nb
 }  // namespace
 
 void define_logsumexp(nb::module_& m) {
+  m.def(
+      "is_plain",
+      [](nb::handle x) {
+        const Framework* framework = known_framework(x);
+        return framework != nullptr ? framework->is_plain(x)
+                                    : nb::cast<bool>(helper("is_plain")(x));
+      },
+      required("x"));
   m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(),
         required("keepdims") = false, optional("dtype"), optional("out"));
   m.def("weighted_logsumexp", py_weighted_logsumexp, required("x"), required("b"), optional("axis"),

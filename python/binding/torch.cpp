@@ -105,6 +105,13 @@ class Torch final : public Framework {
     return result;
   }
 
+  [[nodiscard]] bool is_plain(nb::handle array) const override {
+    return array.type().is(tensor_) && array.attr(requires_grad_).ptr() == Py_False &&
+           PyLong_AsLong(count_modes_().ptr()) == 0 &&
+           // On the CPU, autocast leaves these functions alone.
+           (is_autocast_().ptr() == Py_False || array.attr("is_cpu").ptr() == Py_True);
+  }
+
   void prepare(const char* function, const Array& array, Context& context) const override {
     if (is_tracing_().ptr() == Py_True)
       fail(ErrorCode::type, function, "torch.jit.trace would record the result as a constant");
@@ -183,6 +190,8 @@ class Torch final : public Framework {
   const nb::object increment_version_ =
       torch_.attr("autograd").attr("graph").attr("increment_version");
   const nb::object is_tracing_ = torch_.attr("_C").attr("_is_tracing");
+  const nb::object count_modes_ = torch_.attr("_C").attr("_len_torch_dispatch_stack");
+  const nb::object is_autocast_ = torch_.attr("_C").attr("_is_any_autocast_enabled");
   const nb::object requires_grad_ = interned("requires_grad");
   const nb::object current_level_ = interned("_current_level");
   const nb::object dtype_keyword_ = nb::make_tuple(interned("dtype"));

@@ -123,7 +123,7 @@ class Torch(Adapter):
         backward = array.requires_grad and self.xp.is_grad_enabled()
         if backward or self.xp.autograd.forward_ad.unpack_dual(array).tangent is not None:
             raise ValueError(
-                f"{where} requires grad, and onepass has no gradients. "
+                f"{where} requires grad, and this call cannot give one. "
                 "Pass tensor.detach(), or call it under torch.no_grad()"
             )
 
@@ -243,6 +243,11 @@ def adapter_for(where: str, array: Any) -> Adapter | None:
     if hasattr(kind, "__sycl_usm_array_interface__"):
         return _adapter(OneApi, "dpctl")
     return None
+
+
+def is_plain(value: object) -> bool:
+    """For a type that the binding has not met: a tensor takes the way that suits all tensors."""
+    return not _is(value, "torch", "Tensor")
 
 
 def is_number(value: object) -> bool:

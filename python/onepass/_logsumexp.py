@@ -11,7 +11,6 @@ from sys import modules
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
-from numpy import ndarray
 
 from . import _core
 from ._frameworks import adapter_for, as_array, dtype_name
@@ -30,17 +29,10 @@ def is_plain(x: Any) -> bool:
 
     Nothing is cached: torch.compile would compile again when the cache is filled.
     """
-    if type(x) is ndarray or (torch := modules.get("torch")) is None:
+    torch = modules.get("torch")
+    if torch is None:
         return True
-    if type(x) is not torch.Tensor:
-        return not isinstance(x, torch.Tensor)
-    return not (
-        torch.compiler.is_dynamo_compiling()
-        or x.requires_grad
-        or torch._C._len_torch_dispatch_stack()
-        # On the CPU, autocast leaves these functions alone.
-        or (not x.is_cpu and torch._C._is_any_autocast_enabled())
-    )
+    return not is_tensor(x) if torch.compiler.is_dynamo_compiling() else _core.is_plain(x)
 
 
 def renamed(error: Exception, function: str, **arguments: str) -> Exception:
