@@ -83,7 +83,8 @@ class _TorchSparse:
     def with_values(self, values: Any) -> Any:
         if self.layout == "coo":
             return self._coo(self.array._indices(), values, self.array.shape, is_coalesced=True)
-        return self._compressed(*self.parts()[1], values)
+        ptr, minor = self.parts()[1]
+        return self._compressed(ptr, minor, values)
 
     # The public constructors warn about unchecked invariants, which the kernel has just checked.
     def _coo(self, indices: Any, values: Any, shape: Any, **flags: bool) -> Any:

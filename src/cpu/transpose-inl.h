@@ -61,7 +61,7 @@ HWY_NOINLINE void transpose(const std::byte* from, int64_t rows, int64_t columns
       put(ConcatEven(d, high, low));
       put(ConcatOdd(d, high, low));
     }
-    for (; left > 0; source += 16) {
+    for (const std::byte* const end = source + row_bytes; source < end && left > 0; source += 16) {
       const V a = load_blocks(d, source, step), b = load_blocks(d, source + row_bytes, step);
       if constexpr (sizeof(F) == 8) {
         if (put(InterleaveLower(d, a, b))) put(InterleaveUpper(d, a, b));

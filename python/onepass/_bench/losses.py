@@ -71,7 +71,8 @@ def _tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
         chosen = np.arange(width) == host_labels[-_CHECKED_ROWS:, None]
         entropy = mode == "+entropy"
         peers: dict[str, Callable[..., Any]] = dict.fromkeys(
-            ("torch", "torch.compile"), lambda xp, *inputs: _torch_logprobs(xp, *inputs, entropy)
+            ("torch", "torch.compile"),
+            lambda xp, x, labels: _torch_logprobs(xp, x, labels, entropy),
         )
         if not entropy and library.device != "cpu":
             peers["liger"] = _liger_logprobs
