@@ -143,8 +143,10 @@ void define_logsumexp(nb::module_& m) {
       "is_plain",
       [](nb::handle x) {
         const Framework* framework = known_framework(x);
-        return framework != nullptr ? framework->is_plain(x)
-                                    : nb::cast<bool>(helper("is_plain")(x));
+        if (framework != nullptr) return framework->is_plain(x);
+        const nb::object answer = helper("is_plain")(x);
+        return answer.is_none() ? framework_of({"is_plain", "x"}, x)->is_plain(x)
+                                : nb::cast<bool>(answer);
       },
       required("x"));
   m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(),

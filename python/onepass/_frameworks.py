@@ -245,9 +245,11 @@ def adapter_for(where: str, array: Any) -> Adapter | None:
     return None
 
 
-def is_plain(value: object) -> bool:
-    """For a type that the binding has not met: a tensor takes the way that suits all tensors."""
-    return not _is(value, "torch", "Tensor")
+def is_plain(value: object) -> bool | None:
+    """For a type that the binding has not met. None means that it depends on the value."""
+    if not _is(value, "torch", "Tensor"):
+        return True
+    return None if type(value) is sys.modules["torch"].Tensor else False
 
 
 def is_number(value: object) -> bool:
