@@ -180,7 +180,7 @@ class Rows {
           std::fill_n(out, count, F{0});
           continue;
         }
-        for_each<!reduces(family)>(read(start + first, count), [=](int64_t i, V x, V y) HWY_ATTR {
+        for_each<!reduces(family)>(read(start + first, count), [&](int64_t i, V x, V y) HWY_ATTR {
           StoreU(write_to_row<family>(logarithm, scale, x, y, shift, offset, a, b, c), Tag<F>(),
                  out + i);
         });
