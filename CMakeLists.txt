@@ -60,6 +60,11 @@ list(JOIN unused_targets "|" unused_targets)
 target_compile_definitions(onepass_objects PUBLIC ONEPASS_VERSION="${PROJECT_VERSION}" PRIVATE
   HWY_HEADER_ONLY "$<$<COMPILE_LANGUAGE:CXX>:HWY_DISABLED_TARGETS=(${unused_targets})>")
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # GCC 12 crashes in this pass on loops whose step is the length of an SVE vector.
+  set_source_files_properties(src/cpu/rows.cpp PROPERTIES COMPILE_OPTIONS -fno-ivopts)
+endif()
+
 include(cmake/gpu.cmake)
 
 include(cmake/library.cmake)
