@@ -98,5 +98,6 @@ def _logprobs(
         if weights is not None:
             ours = start + torch.arange(width, device=logits.device)
             weights = weights[ours.clamp(max=weights.shape[0] - 1)]
-    statistics = _tokens.forward(logits, labels, weights, 1.0, ignore_index, False, smooth, group)
-    return statistics[LOGPROB], statistics[TOTAL] / classes if smooth else None
+    options = 1.0, ignore_index, False, smooth, group
+    planes = _tokens.forward.planes(TOTAL + 1 if smooth else 1, logits, labels, weights, *options)
+    return planes[LOGPROB], planes[TOTAL] / classes if smooth else None

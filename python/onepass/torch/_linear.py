@@ -145,7 +145,9 @@ def linear_token_logprobs(
         if name is not None:
             flat = _shards.locate(flat, weight.shape[0], None, ignore_index, name)[0]
             ignore_index = _shards.IGNORED
-        statistics = forward(rows, weight, bias, flat, temperature, ignore_index, entropy, name)
+        options = temperature, ignore_index, entropy, name
+        planes = forward.planes(1 + entropy, rows, weight, bias, flat, *options)
     except (TypeError, ValueError) as error:
         raise renamed(error, _NAME) from None
-    return _tokens.results(statistics.view(PLANES, *labels.shape), entropy)
+    results = tuple(plane.view(labels.shape) for plane in planes)
+    return results if entropy else results[0]

@@ -11,29 +11,41 @@ _LIBRARY = torch.library.Library("onepass", "FRAGMENT")  # type: ignore[no-untyp
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
 
 
-def is_traced(*arguments: object) -> bool:
-    """Whether a compiler, a dispatch mode or a tensor subclass has to see the call."""
+def is_traced(*tensors: Any) -> bool:
+    """Whether a compiler, a dispatch mode or a tensor subclass has to see a call on these."""
     if torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack():
         return True
-    for argument in arguments:
-        if isinstance(argument, Tensor) and (
-            argument.is_meta or type(argument).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    for tensor in tensors:
+        if type(tensor) is Tensor:
+            if tensor.is_meta:
+                return True
+        elif isinstance(tensor, Tensor) and (
+            tensor.is_meta or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
         ):
             return True
     return False
 
 
+def _function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    # A Function with a separate setup_context binds its signature anew in every call.
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
+    return function.apply
+
+
 class Operator:
     """A kernel, called directly, through autograd or as torch.ops.onepass.<name>.
 
-    `schema` is a signature for torch.library, and all arguments are positional. `kernel` changes no
-    input and returns new tensors. `fake` takes the same arguments, and returns empty tensors with
-    the shapes, strides and types of the kernel's; it must not turn a size into a Python integer.
+    `schema` is a signature for torch.library. All arguments are positional, and the tensors come
+    first. `kernel` changes no input and returns new tensors. `fake` takes the same arguments, and
+    returns empty tensors with the shapes, strides and types of the kernel's; it must not turn a
+    size into a Python integer.
     """
 
     def __init__(self, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
         self.name = schema.partition("(")[0]
         self.kernel = kernel
+        self.tensors = schema.partition("->")[0].count("Tensor")
         self.record: Callable[..., Any] | None = None
         _LIBRARY.define(schema, tags=_TAGS)  # type: ignore[no-untyped-call]
         _LIBRARY.impl(self.name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
@@ -49,49 +61,76 @@ class Operator:
         compiled and differentiated in turn.
         """
         names = [argument.name for argument in self.registered._schema.arguments]
+        places = [[*names, "result"].index(name) for name in saves]
+        attributes = [*saves, *names[self.tensors :]]
 
         def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-            values = dict(zip(names, inputs, strict=True), result=output)
-            ctx.save_for_backward(*[values[name] for name in saves])
-            ctx.options = {k: v for k, v in values.items() if not isinstance(v, Tensor)}
-            ctx.dtypes = {k: v.dtype for k, v in values.items() if isinstance(v, Tensor)}
+            values = (*inputs, output)
+            ctx.save_for_backward(*[values[place] for place in places])
+            ctx.options = inputs[self.tensors :]
+            ctx.dtype = inputs[0].dtype
 
-        def forward(ctx: Any, *inputs: Any) -> Any:
+        def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+            # The dispatcher leaves out trailing arguments that have their defaults.
+            call = Call(dict(zip(names, ctx.needs_input_grad, strict=False)), ctx.dtype)
+            vars(call).update(zip(attributes, ctx.saved_tensors + ctx.options, strict=True))
+            found = backward(call, grad)
+            return tuple([found.get(name) if need else None for name, need in call.needs.items()])
+
+        def whole(ctx: Any, *inputs: Any) -> Any:
             output = self.kernel(*inputs)
             save(ctx, inputs, output)
             return output
 
-        def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-            # The dispatcher leaves out trailing arguments that have their defaults.
-            call = Call(dict(zip(names, ctx.needs_input_grad, strict=False)), ctx.dtypes)
-            vars(call).update(ctx.options, **dict(zip(saves, ctx.saved_tensors, strict=True)))
-            found = backward(call, grad)
-            return tuple(found.get(name) if needed else None for name, needed in call.needs.items())
+        def planes(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+            return _copy_planes(whole(ctx, *inputs[:-1]), inputs[-1])
 
-        # A Function with a separate setup_context binds its signature anew in every call.
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
-        function: Any = type(
-            self.name.title().replace("_", ""), (torch.autograd.Function,), methods
-        )
-        self.record = function.apply
+        def plane_gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+            return (*gradients(ctx, torch.stack(grads) if len(grads) > 1 else grads[0][None]), None)
+
+        self.record = _function(self.name, whole, gradients)
+        self.record_planes = _function(self.name, planes, plane_gradients)
         torch.library.register_autograd(
             self.registered, gradients, setup_context=save, lib=_LIBRARY
         )
 
     def __call__(self, *arguments: Any) -> Any:
-        if is_traced(*arguments):
+        tensors = arguments[: self.tensors]
+        if is_traced(*tensors):
             return self.registered(*arguments)
-        if self.record and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        if self.record and needs_gradient(*tensors):
             return self.record(*arguments)
         return self.kernel(*arguments)
+
+    def planes(self, count: int, *arguments: Any) -> tuple[Tensor, ...]:
+        """result[0], ..., result[count - 1], which callers may change in place.
+
+        Autograd sees one step, and `backward` may get a gradient of only those planes.
+        """
+        tensors = arguments[: self.tensors]
+        if is_traced(*tensors):
+            return _copy_planes(self.registered(*arguments), count)
+        if needs_gradient(*tensors):
+            found: tuple[Tensor, ...] = self.record_planes(*arguments, count)
+            return found
+        result = self.kernel(*arguments)
+        return tuple([result[plane] for plane in range(count)])
+
+
+def needs_gradient(*tensors: Any) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+
+
+def _copy_planes(result: Tensor, count: int) -> tuple[Tensor, ...]:
+    return tuple([torch.select_copy(result, 0, plane) for plane in range(count)])
 
 
 class Call:
     """What a backward function knows of the forward call."""
 
-    def __init__(self, needs: dict[str, bool], dtypes: dict[str, torch.dtype]) -> None:
+    def __init__(self, needs: dict[str, bool], input_dtype: torch.dtype) -> None:
         self.needs = needs
-        self.dtypes = dtypes
+        self.input_dtype = input_dtype  # Of the first argument.
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the forward call did not save {name}")

@@ -30,7 +30,7 @@ def _define(name: str, second: Callable[..., tuple[Tensor, Tensor]]) -> Callable
     )
 
     def first_derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
-        return {"x": backward(call.result, grad, call.axis, call.dtypes["x"])}
+        return {"x": backward(call.result, grad, call.axis, call.input_dtype)}
 
     def second_derivative(call: Call, outer: Tensor) -> dict[str, Tensor]:
         wide = wide_dtype(call.y)

@@ -10,7 +10,7 @@ from .. import _core
 from . import _parts, _shards
 from ._arguments import as_tensor, check_labels, deliver, wide_dtype
 from ._operator import Call, Operator, is_traced
-from ._parts import ENTROPY, LOG_SUM, LOGPROB, PLANES, SHIFT, WEIGHT_SUM
+from ._parts import LOG_SUM, LOGPROB, PLANES, SHIFT, WEIGHT_SUM
 
 
 def _kernel(
@@ -79,7 +79,8 @@ backward = Operator(
 
 
 def _first_derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
-    used = grad[: 3 if call.total else 2 if call.entropy else 1]
+    count = 3 if call.total else 2 if call.entropy else 1
+    used = grad if grad.shape[0] == count else grad[:count]
     tensors = call.logits, call.labels, call.weights, call.result.detach(), used
     return {"logits": backward(*tensors, call.temperature, call.ignore_index, call.group)}
 
@@ -131,14 +132,6 @@ backward.differentiate(
 )
 
 
-def results(statistics: Tensor, return_entropy: bool) -> Any:
-    """Copies where the backward pass needs the statistics, so that callers may work in place."""
-    planes = [statistics[LOGPROB], statistics[ENTROPY]] if return_entropy else [statistics[LOGPROB]]
-    if statistics.requires_grad:
-        planes = [plane.clone() for plane in planes]
-    return tuple(planes) if return_entropy else planes[0]
-
-
 def token_logprobs(
     logits: Tensor,
     labels: Any,
@@ -153,7 +146,8 @@ def token_logprobs(
         )
     labels = as_tensor("token_logprobs", "labels", labels, logits)
     entropy = bool(return_entropy)
-    statistics = forward(logits, labels, None, temperature, ignore_index, entropy, False, None)
+    options = temperature, ignore_index, entropy, False, None
+    planes = forward.planes(1 + entropy, logits, labels, None, *options)
     if out is None:
-        return results(statistics, entropy)
-    return deliver("token_logprobs", statistics[LOGPROB].to(out.dtype), out)
+        return planes if entropy else planes[LOGPROB]
+    return deliver("token_logprobs", planes[LOGPROB].to(out.dtype), out)
