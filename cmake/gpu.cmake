@@ -23,6 +23,9 @@ set(gpu_sources
   src/gpu/logsumexp/slabs.cpp
   src/gpu/marks.cpp
   src/gpu/rows.cpp
+  src/gpu/rows/held.cpp
+  src/gpu/rows/streamed.cpp
+  src/gpu/rows/tiling.cpp
   src/gpu/segment_softmax.cpp
   src/gpu/signs.cpp
   src/gpu/sort.cpp)

@@ -120,16 +120,15 @@ HWY_INLINE V shift_bits_left(V x) {
 #include "math/exp-inl.h"
 
 template <class V>
-HWY_INLINE V quick_exp(V x) {
-  return polynomial_exp(x);
+HWY_INLINE V quick_exp2(V x) {
+  return polynomial_exp2(x);
 }
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 // AVX-512 has instructions for 2^floor(y) and for y - floor(y) that need no clamp, which saves a
 // quarter of the work. Subnormal results are masked, because they take a hundred cycles.
-HWY_INLINE Vector<float> quick_exp(Vector<float> x) {
+HWY_INLINE Vector<float> quick_exp2(Vector<float> y) {
   using V = Vector<float>;
-  const V y = Mul(x, splat<V>(std::numbers::log2e));
   const V f{_mm512_reduce_ps(y.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
   const V power = polynomial(f, splat<V>(0.0018671302), 0.00901702995, 0.0557999135, 0.24016445,
                              0.693151312, 1.0);
@@ -154,7 +153,8 @@ HWY_INLINE V tanh_of(V x) {
     const V square = Mul(x, x);
     const V fit = polynomial(square, splat<V>(-0.00570498825), 0.0206390884, -0.0537397155,
                              0.133314422, -0.333332819);
-    const V far = Sub(one, Div(splat<V>(2), Add(quick_exp(Add(size, size)), one)));
+    const V far = Sub(
+        one, Div(splat<V>(2), Add(quick_exp2(Mul(size, splat<V>(2 * std::numbers::log2e))), one)));
     return CopySignToAbs(
         IfThenElse(Lt(size, splat<V>(0.625)), MulAdd(Mul(fit, square), size, size), far), x);
   }

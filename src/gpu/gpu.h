@@ -31,7 +31,8 @@ struct Abilities {
   int width = 0;  // Of the warps that kernels run in; 0 if the device has none that suit.
   int64_t max_threads = 0;
   int64_t processors = 0;
-  int max_cluster = 1;  // Blocks that can run together and read each other's local memory.
+  int64_t local_bytes = 0;  // The most that a block can have.
+  int max_cluster = 1;      // Blocks that can run together and read each other's local memory.
   bool float16 = true;
   bool float64 = true;
   bool atomic64 = true;

@@ -38,10 +38,10 @@ ONEPASS_DEVICE double shift_bits_left(double x) {
 
 #include "math/exp-inl.h"
 
-ONEPASS_DEVICE float quick_exp(float x) { return native_exp(x); }
+ONEPASS_DEVICE float quick_exp2(float x) { return native_exp2(x); }
 ONEPASS_DEVICE float quick_log(float x) { return native_log(x); }
 ONEPASS_DEVICE float quick_reciprocal(float x) { return native_reciprocal(x); }
-ONEPASS_DEVICE double quick_exp(double x) { return polynomial_exp(x); }
+ONEPASS_DEVICE double quick_exp2(double x) { return polynomial_exp2(x); }
 ONEPASS_DEVICE double quick_log(double x) { return log_of(x); }
 ONEPASS_DEVICE double quick_reciprocal(double x) { return 1 / x; }
 
@@ -81,10 +81,10 @@ struct KernelOf {
 };
 
 template <class Kernel>
-void launch(const Call& call, int64_t blocks, const Kernel& kernel, int cluster = 1) {
+void launch(const Call& call, int64_t blocks, const Kernel& kernel, LaunchOptions options = {}) {
   if (blocks > largest<int32_t>)
     fail(ErrorCode::value, call.name, "the input is too large for one launch");
-  if (!call.dry) launch_blocks(queue_of(call), blocks, kernel, cluster);
+  if (!call.dry) launch_blocks(queue_of(call), blocks, kernel, options);
 }
 
 // Gives each run of `lanes` threads, a power of two, the combination of its values. The order

@@ -80,6 +80,54 @@ ONEPASS_DEVICE Words<count * sizeof(T)> to_words(const F* values) {
   return words;
 }
 
+// Between a run of T, aligned to its whole size, and registers.
+template <class T, int count>
+ONEPASS_DEVICE void load_run(const T* run, Wide<T> (&values)[count]) {
+  if constexpr (count == 1) {
+    values[0] = widen(*run);
+  } else {
+    const auto words = *reinterpret_cast<const Words<count * sizeof(T)>*>(run);
+    ONEPASS_UNROLL
+    for (int i = 0; i < count; ++i) values[i] = element<T>(words.at, i);
+  }
+}
+
+template <class T, int count>
+ONEPASS_DEVICE void store_run(T* run, const Wide<T> (&values)[count]) {
+  if constexpr (count == 1) {
+    *run = narrow<T>(values[0]);
+  } else {
+    *reinterpret_cast<Words<count * sizeof(T)>*>(run) = to_words<T, count>(values);
+  }
+}
+
+// The largest element. Some devices compare 16-bit elements two at a time.
+template <class T, int bytes>
+ONEPASS_DEVICE Wide<T> maximum_in(const Words<bytes>& words) {
+  if constexpr (sizeof(T) == 2 && has_max_pair) {
+    uint32_t pair = words.at[0];
+    ONEPASS_UNROLL
+    for (int i = 1; i < bytes / 4; ++i) pair = max_pair(T{}, pair, words.at[i]);
+    return Max(element<T>(&pair, 0), element<T>(&pair, 1));
+  } else {
+    Wide<T> maximum = element<T>(words.at, 0);
+    ONEPASS_UNROLL
+    for (int i = 1; i < bytes / int{sizeof(T)}; ++i)
+      maximum = Max(maximum, element<T>(words.at, i));
+    return maximum;
+  }
+}
+
+template <int count, class T>
+ONEPASS_DEVICE Wide<T> maximum_of_run(const T* run) {
+  if constexpr (count == 1) {
+    return widen(*run);
+  } else {
+    const auto words = *reinterpret_cast<const Words<count * sizeof(T)>*>(run);
+    return maximum_in<T>(words);
+  }
+}
+
 // Calls `body` with a value of the stored type, which is no wider than F. All threads take the
 // same branch, so a dtype costs a few instructions and no instantiation of the kernel.
 template <class F, class Body>
@@ -100,6 +148,13 @@ ONEPASS_DEVICE void with_stored_bits(DType dtype, const Body& body) {
     if (dtype == DType::float64) return body(uint64_t{});
   }
   body(uint32_t{});
+}
+
+template <class F>
+ONEPASS_DEVICE F load_number(const std::byte* address, DType dtype) {
+  F value;
+  with_stored_type<F>(dtype, [&](auto stored) { value = widen(load<decltype(stored)>(address)); });
+  return value;
 }
 
 template <class F>

@@ -1,4 +1,4 @@
-// A branchless exponential for the terms of sums, for lanes without an instruction for it. Included
+// A branchless power of 2 for the terms of sums, for lanes without an instruction for it. Included
 // like elementwise-inl.h; it needs clamp_keeping_nan, and shift_bits_left on a number's bits.
 
 template <class V, class... Rest>
@@ -13,14 +13,13 @@ ONEPASS_LANES_FN V polynomial(V x, V highest, double next, Rest... rest) {
 
 // 2^n * 2^f with n whole. The clamp lands on the exponent fields of 0 and of infinity.
 template <class V>
-ONEPASS_LANES_FN V polynomial_exp(V x) {
+ONEPASS_LANES_FN V polynomial_exp2(V x) {
   using F = Lane<V>;
   constexpr int fraction_bits = std::numeric_limits<F>::digits - 1;
   constexpr int bias = std::numeric_limits<F>::max_exponent - 1;
   // Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
   const V rounder = splat<V>(static_cast<F>((int64_t{3} << (fraction_bits - 1)) + bias));
-  const V y =
-      clamp_keeping_nan(Mul(x, splat<V>(std::numbers::log2e)), splat<V>(-bias), splat<V>(bias + 1));
+  const V y = clamp_keeping_nan(x, splat<V>(-bias), splat<V>(bias + 1));
   const V rounded = Add(y, rounder);
   const V f = Sub(y, Sub(rounded, rounder));
   const V power = shift_bits_left<fraction_bits>(rounded);

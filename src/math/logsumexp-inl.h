@@ -1,10 +1,20 @@
 // The running logsumexp, over a CPU vector or a GPU lane V. Included like elementwise-inl.h; it
-// needs quick_exp (arguments up to 0, +inf and NaN) and, for 0, 1 and above, and NaN, quick_log
+// needs quick_exp2 (arguments up to 0, +inf and NaN) and, for 0, 1 and above, and NaN, quick_log
 // and quick_reciprocal.
 //
 // The state of some values x is a pair: `shift`, their maximum held within the finite numbers, and
 // `sum`, that of exp(x - shift). No values at all are (-largest, 0). Because the shift is finite,
 // the special cases need no branch: -inf adds 0, +inf makes the sum +inf, and NaN makes it NaN.
+
+template <class V>
+ONEPASS_LANES_FN V in_bits(V x) {
+  return Mul(x, splat<V>(std::numbers::log2e_v<Lane<V>>));
+}
+
+template <class V>
+ONEPASS_LANES_FN V quick_exp(V x) {
+  return quick_exp2(in_bits(x));
+}
 
 template <class V>
 ONEPASS_LANES_FN V shift_for(V maximum) {

@@ -1,6 +1,6 @@
 // The formulas of a RowTask, over a CPU vector or a GPU lane V. Included after logsumexp-inl.h.
 //
-// A row's state extends the running logsumexp. With d = (x - shift) * scale and e = exp(d):
+// A row's state extends the running logsumexp. With d = (x - shift) * scale / ln 2 and e = 2^d:
 //   sum     of e; of y * e if weighted; of x * y or y for the gradients of softmax
 //   moment  of e * d, for the entropy
 //   total   of y * x, and
@@ -45,8 +45,8 @@ ONEPASS_LANES_FN void add_to_row(const RowOptions& options, V scale, V x, V y, V
   } else if constexpr (family == RowFamily::weigh) {
     sum = MulAdd(y, term(visible<family>(x, y), shift), sum);
   } else {
-    const V d = Mul(Sub(x, shift), scale);
-    const V e = quick_exp(d);
+    const V d = Mul(Sub(x, shift), in_bits(scale));
+    const V e = quick_exp2(d);
     sum = Add(sum, e);
     if constexpr (detail >= 1) moment = MulAdd(e, finite_below(d), moment);
     if constexpr (detail >= 2) {
@@ -60,8 +60,8 @@ ONEPASS_LANES_FN void add_to_row(const RowOptions& options, V scale, V x, V y, V
 template <RowFamily family, class V>
 ONEPASS_LANES_FN void move_shift(V scale, V from, V to, V& sum, V& moment) {
   if constexpr (family == RowFamily::token) {
-    const V d = Mul(Sub(from, to), scale);
-    const V factor = quick_exp(d);
+    const V d = Mul(Sub(from, to), in_bits(scale));
+    const V factor = quick_exp2(d);
     sum = Mul(sum, factor);
     moment = MulAdd(sum, finite_below(d), Mul(moment, factor));
   } else if constexpr (has_shift(family)) {
@@ -91,7 +91,7 @@ ONEPASS_LANES_FN void put_token(const RowOptions& options, V scale, V chosen, V 
   const V log_sum = log_of_sum(sum);
   put(token_logprob, Sub(Mul(Sub(chosen, shift), scale), log_sum));
   if (options.planes == 1) return;
-  put(token_entropy, options.entropy ? Sub(log_sum, Div(moment, sum)) : zero);
+  put(token_entropy, options.entropy ? Sub(log_sum, Div(moment, in_bits(sum))) : zero);
   put(token_total,
       options.total ? Sub(Mul(Sub(total, Mul(weight, shift)), scale), Mul(weight, log_sum)) : zero);
   put(token_shift, shift);

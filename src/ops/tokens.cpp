@@ -23,7 +23,8 @@ class TokenCall {
     arguments.integers("labels", labels);
     arguments.shape("labels", labels, reduce_shape(logits.shape, arrays.reduced, false));
     arrays.labels = &labels;
-    if (!std::isnormal(static_cast<float>(1 / options.temperature)) || options.temperature < 0) {
+    const auto scale = static_cast<float>(1 / options.temperature);
+    if (!std::isnormal(scale) || !std::isfinite(2 * scale) || scale < 0) {
       arguments.reject("temperature must be positive and finite, got ", options.temperature);
     }
     if (!options.weights) return;

@@ -164,8 +164,9 @@ TEST_CASE("softmax and tokens: every length from 0 to 1100") {
 }
 
 TEST_CASE("softmax and tokens: many rows, long rows and other axes") {
-  const Shape shapes[] = {{3000, 8, 1},   {40, 1000, 1}, {5, 4096, 1}, {3, 20001, 1},
-                          {1, 140001, 1}, {3, 21, 300},  {1, 3000, 5}};
+  const Shape shapes[] = {{3000, 8, 1},   {40, 1000, 1}, {5, 4096, 1},  {3, 20001, 1},
+                          {1, 140001, 1}, {3, 21, 300},  {1, 3000, 5},  {900, 33, 1},
+                          {50, 1001, 1},  {700, 10, 4},  {2, 150, 257}, {1, 700, 70}};
   on_each_backend([&] {
     for (const Shape& shape : shapes) {
       for (const DType dtype : float_types) {
@@ -175,6 +176,13 @@ TEST_CASE("softmax and tokens: many rows, long rows and other axes") {
                      shape.width > 1 ? Layout::transposed : Layout::dense);
       }
     }
+  });
+}
+
+TEST_CASE("softmax and tokens: sums of rows too long to be held do not drift") {
+  on_each_backend([] {
+    check_softmax({2, 1000003, 1}, DType::float32, Layout::dense);
+    check_tokens(2, 1000003, DType::float32, Layout::dense);
   });
 }
 
@@ -194,7 +202,7 @@ TEST_CASE("softmax: special values, and in place") {
 
 TEST_CASE("softmax and tokens: a row's bits depend on neither batch nor address") {
   on_each_backend([] {
-    for (const int64_t length : {7, 100, 4099, 50257}) {
+    for (const int64_t length : {7, 64, 100, 1001, 4099, 50257}) {
       const Values values = random_values((length > 5000 ? 70 : 3) * length),
                    last(values.end() - length, values.end());
       const auto run = [&](const Values& part, Layout layout) {
@@ -208,6 +216,7 @@ TEST_CASE("softmax and tokens: a row's bits depend on neither batch nor address"
         return Values(result.end() - length - 1, result.end());
       };
       expect_same(run(values, Layout::offset), run(last, Layout::dense));
+      expect_same(run(values, Layout::sliced), run(last, Layout::dense));
     }
   });
 }

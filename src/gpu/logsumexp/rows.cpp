@@ -65,8 +65,7 @@ struct RowsKernel : KernelOf<T> {
     for (int p = 0; p < packs_per_step; ++p) {
       if (skips(p)) continue;
       packs[p].finish(address_of(p), present(p));
-      ONEPASS_UNROLL
-      for (int i = 0; i < pack; ++i) maximum = Max(maximum, packs[p][i]);
+      maximum = Max(maximum, maximum_in<T>(packs[p].words()));
     }
     raise_shift(state.shift, state.sum, maximum);
     ONEPASS_UNROLL

@@ -4,12 +4,12 @@
 #include <numeric>
 
 #include "gpu/logsumexp/results.h"
+#include "gpu/staged.h"
 
 namespace onepass::gpu {
 namespace {
 
-constexpr int packs_per_thread = 4;
-constexpr int tile_bytes = 16 * packs_per_thread * block_threads;
+constexpr int tile_bytes = 16 << 10;
 // Up to this length a row has code of its own, which keeps it in registers.
 constexpr int unrolled_length = 8;
 constexpr int unrolled_row_bytes = 32;
@@ -38,28 +38,16 @@ struct SlabsKernel : KernelOf<T> {
   int width;
   uint32_t width_reciprocal;  // In units of 2^-20, rounded up: exact for a tile's results.
   Team team;
-  const std::byte* data;
-  bool flat;
-  Indexer layout;
+  StagedArray x;
   Results<F> results;
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
     const int64_t first = block.index() * slabs_per_block;
     const int count = static_cast<int>(least<int64_t>(slabs_per_block, slabs - first));
-    const int64_t position = first * length * width;
-    const int elements = count * length * width;
-    const std::byte* const address = data + position * sizeof(T);
     T* const values = reinterpret_cast<T*>(shared.packs);
-    if (!flat) {
-      for (int i = block.thread(); i < elements; i += block_threads) {
-        values[i] = load<T>(data + layout.offset(position + i));
-      }
-    } else if (reinterpret_cast<uintptr_t>(address) % 16 == 0) {
-      stage<true>(block, address, elements, shared);
-    } else {
-      stage<false>(block, address, elements, shared);
-    }
+    x.read(block, {first * length * width, count * length * width}, values);
+    await_copies();
     block.barrier();
 
     const int results_here = count * width;
@@ -91,22 +79,6 @@ struct SlabsKernel : KernelOf<T> {
     const auto slab =
         static_cast<int>(uint64_t{width_reciprocal} * static_cast<uint32_t>(result) >> 20);
     return values + result + slab * (length - 1) * width;
-  }
-
-  template <bool aligned, class Block>
-  ONEPASS_DEVICE void stage(const Block& block, const std::byte* address, int elements,
-                            Shared& shared) const {
-    const auto index = [&](int p) { return block.thread() + p * block_threads; };
-    const auto present = [&](int p) { return elements - index(p) * pack_size<T>; };
-    Pack<T, aligned> packs[packs_per_thread];
-    ONEPASS_UNROLL
-    for (int p = 0; p < packs_per_thread; ++p) packs[p].start(address + index(p) * 16, present(p));
-    ONEPASS_UNROLL
-    for (int p = 0; p < packs_per_thread; ++p) {
-      if (present(p) <= 0) continue;
-      packs[p].finish(address + index(p) * 16, present(p));
-      shared.packs[index(p)] = packs[p].words();
-    }
   }
 
   template <class At>
@@ -181,10 +153,7 @@ bool reduce_slabs(Call& call, const LogsumexpTask& task) {
                        static_cast<int>(width),
                        static_cast<uint32_t>(ceil_div<int64_t>(1 << 20, width)),
                        Team::for_work(length * size_of(task.x.dtype), bytes_per_thread, min_width),
-                       task.x.data,
-                       is_flat(task.x),
-
-                       Indexer(call, task.x),
+                       {call, task.x},
                        Results<Wide<T>>(call, task.out, 1)});
   });
   return true;

@@ -1,6 +1,6 @@
-// The two ways in which the row kernel reaches its arrays. Each gives a thread a step of a few
-// packs, `stride` elements apart from `first` on, of which present(p) elements exist from pack p
-// on.
+// The two ways in which the streaming kernel reaches its arrays. Each gives a thread a step of a
+// few packs, `stride` elements apart from `first` on, of which present(p) elements exist from pack
+// p on.
 #pragma once
 
 #include "core/row_task.h"
@@ -66,10 +66,7 @@ class AdjacentStep {
   ONEPASS_DEVICE F x(int p, int i) const { return element<T>(words_[0][p].at, i); }
   ONEPASS_DEVICE F y(int p, int i) const { return has_y ? element<T>(words_[has_y][p].at, i) : 1; }
 
-  ONEPASS_DEVICE static void fetch_ahead(const RowStarts& row, int64_t start) {
-    prefetch(row.x + start * sizeof(T));
-    if constexpr (has_y) prefetch(row.y + start * sizeof(T));
-  }
+  ONEPASS_DEVICE F maximum(int p) const { return maximum_in<T>(words_[0][p]); }
 
   // The result is T or float, and the pack's address is aligned.
   ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t start,
@@ -138,6 +135,7 @@ class StridedStep {
 
   ONEPASS_DEVICE F x(int p, int /*i*/) const { return x_[p]; }
   ONEPASS_DEVICE F y(int p, int /*i*/) const { return y_[p]; }
+  ONEPASS_DEVICE F maximum(int p) const { return x_[p]; }
 
   ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t start,
                                    const F (&values)[pack]) {

@@ -1,44 +1,17 @@
-// A team of 1 to 256 threads reduces a row, and then writes it or its numbers. Up to 16 blocks
-// share a long row. If it is to be written, they must be a cluster and merge through each other's
-// local memory; a part is then still in the caches for writing, so memory is read once. Without
-// clusters, one block reads such a row twice. If only numbers are wanted, the parts' states go
-// through scratch to a second launch, unless there are so few that a launch costs more than a
-// cluster does. Both merge in the same order.
-#include "gpu/row_access.h"
-#include "gpu/team.h"
+// A team of 1 to 256 threads streams through a row to reduce it, and then puts its numbers, or
+// reads it again to write it. Up to 256 blocks share a long row. The parts' states go through
+// scratch to a second launch, unless only numbers are wanted and there are so few parts that a
+// launch costs more than a cluster does. Both merge in the same order.
+#include "gpu/rows/access.h"
+#include "gpu/rows/state.h"
 
 namespace onepass::gpu {
 namespace {
 
-#include "math/rows-inl.h"
-
-// Long enough to pay for a block's start and merge. If they are read again, the resident parts must
-// fit the second cache; if not, a few rows must still give several blocks work.
+// Long enough to pay for a block's start and merge, short enough for a few rows to fill the device.
 constexpr int64_t part_bytes_for(RowFamily family) { return (writes(family) ? 56 : 112) << 10; }
 // No thread adds up more than this many elements if its team can grow.
 constexpr int64_t most_elements_per_thread = 1024;
-constexpr int max_parts = 16;
-static_assert(max_parts <= min_width);
-
-template <class F>
-struct RowState {
-  F shift, sum, moment, total, weight;
-};
-
-struct NumberLayout {
-  std::byte* data;
-  DType dtype;
-  int64_t plane_stride;
-  Indexer rows;
-
-  NumberLayout(Call& call, const RowNumbers& numbers)
-      : data(numbers.rows.data), dtype(numbers.rows.dtype), plane_stride(numbers.plane_stride) {
-    if (data != nullptr) rows = Indexer(call, numbers.rows);
-  }
-  ONEPASS_DEVICE std::byte* row(int64_t index) const {
-    return data != nullptr ? data + rows.offset(index) : nullptr;
-  }
-};
 
 template <RowFamily family, class Step>
 struct RowKernel : KernelOf<typename Step::F> {
@@ -48,18 +21,14 @@ struct RowKernel : KernelOf<typename Step::F> {
   static constexpr int resident_blocks =
       sizeof(F) == 8 || (reduces(family) && writes(family)) ? 3 : 4;
 
-  struct Shared {
-    F exchange[5][block_threads / min_width];
-    RowState<F> parts[max_parts];
-  };
+  using Shared = typename RowMerger<family, F>::Shared;
 
   Team team;
   Divisor parts;
   int64_t count;
   int64_t length;
   int64_t part_length;
-  RowOptions options;
-  F scale;
+  RowMerger<family, F> merger;
   RowLayouts layouts;
   NumberLayout labels;
   NumberLayout numbers;
@@ -70,13 +39,14 @@ struct RowKernel : KernelOf<typename Step::F> {
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
     [[maybe_unused]] const bool in_cluster =
-        reduces(family) && parts.value > 1 && partials == nullptr;
+        !writes(family) && parts.value > 1 && partials == nullptr;
     if constexpr (Block::has_clusters) {
       if (in_cluster) block.cluster_started();
     }
     int64_t part = 0;
-    const int64_t index =
-        parts.value > 1 && !merging ? parts.divide(team.index(block), part) : team.index(block);
+    const int64_t index = parts.value > 1 && (writes(family) || !merging)
+                              ? parts.divide(team.index(block), part)
+                              : team.index(block);
     const bool live = index < count;
     const int64_t at = least(index, count - 1);
     const RowStarts row{layouts.x.row(at), layouts.y.row(at),
@@ -86,23 +56,26 @@ struct RowKernel : KernelOf<typename Step::F> {
     if constexpr (family == RowFamily::token || family == RowFamily::token_backward) {
       label = labels.dtype == DType::int64 ? load<int64_t>(labels.row(at))
                                            : load<int32_t>(labels.row(at));
-      ignored = label == options.ignore_index;
+      ignored = label == merger.options.ignore_index;
     }
     const int64_t begin = part * part_length;
     const int64_t end = live ? least(begin + part_length, length) : begin;
 
-    RowState<F> state{-largest<F>, 0, 0, 0, 0};
+    RowState<F> state = empty_row<F>();
     if constexpr (reduces(family)) {
-      if (!writes(family) && merging) {
+      if (merging) {
         if (team.lane(block) < parts.value) state = partials[at * parts.value + team.lane(block)];
       } else if (!ignored) {
         reduce(row, begin + team.lane(block) * pack, end, state);
       }
-      state = merge(block, state, team.size(), shared);
+      state = merger.merge(block, state, team.size(), shared);
       if constexpr (Block::has_clusters) {
-        if (in_cluster) state = merge_cluster(block, static_cast<int>(part), state, shared);
+        if (in_cluster) {
+          state = merger.merge_cluster(block, static_cast<int>(part), static_cast<int>(parts.value),
+                                       state, shared);
+        }
       }
-      if (!writes(family) && partials != nullptr && !merging) {
+      if (partials != nullptr && !merging) {
         if (block.thread() == 0) partials[block.index()] = state;
         return;
       }
@@ -120,13 +93,6 @@ struct RowKernel : KernelOf<typename Step::F> {
     for (; first < end; first += packs * stride) {
       const int left = static_cast<int>(least<int64_t>(end - first, packs * stride));
       const auto present = [&](int p) { return left - p * stride; };
-      // These kernels have fewer resident threads, which need more loads under way.
-      if constexpr (writes(family) && pack > 1) {
-        ONEPASS_UNROLL
-        for (int p = packs; p < 2 * packs; ++p) {
-          if (first + p * stride < end) Step::fetch_ahead(row, first + p * stride);
-        }
-      }
       const Step step(layouts, row, first, stride, present);
       // Calls visit(x, y) for each element, with y = 0 for padding if `masked`.
       const auto for_each = [&](bool masked, const auto& visit) {
@@ -140,66 +106,28 @@ struct RowKernel : KernelOf<typename Step::F> {
       };
       if constexpr (has_shift(family)) {
         F maximum = state.shift;
-        for_each(false, [&](F x, F y) { maximum = Max(maximum, visible<family>(x, y)); });
-        move_shift<family>(scale, state.shift, shift_for(maximum), state.sum, state.moment);
+        if constexpr (family == RowFamily::weigh) {
+          for_each(false, [&](F x, F y) { maximum = Max(maximum, visible<family>(x, y)); });
+        } else {
+          ONEPASS_UNROLL
+          for (int p = 0; p < packs; ++p) {
+            if (present(p) > 0) maximum = Max(maximum, step.maximum(p));
+          }
+        }
+        move_shift<family>(merger.scale, state.shift, shift_for(maximum), state.sum, state.moment);
         state.shift = shift_for(maximum);
       }
-      with_detail<family>(options, [&](auto detail) {
+      with_detail<family>(merger.options, [&](auto detail) {
         F sum = 0, moment = 0, total = 0;
         for_each(family == RowFamily::project || detail == 2, [&](F x, F y) {
-          add_to_row<family, decltype(detail)::value>(options, scale, x, y, state.shift, sum,
-                                                      moment, total, state.weight);
+          add_to_row<family, decltype(detail)::value>(
+              merger.options, merger.scale, x, y, state.shift, sum, moment, total, state.weight);
         });
         state.sum += sum;
         if (detail >= 1) state.moment += moment;
         if (detail >= 2) state.total += total;
       });
     }
-  }
-
-  template <class Block>
-  ONEPASS_DEVICE RowState<F> merge(const Block& block, RowState<F> state, int lanes,
-                                   Shared& shared) const {
-    if (lanes == 1) return state;
-    const auto add_up = [&](F& value, int slot) {
-      value =
-          reduce_lanes(block, value, lanes, shared.exchange[slot], [](F a, F b) { return a + b; });
-    };
-    if constexpr (has_shift(family)) {
-      const F shift = reduce_lanes(block, state.shift, lanes, shared.exchange[0],
-                                   [](F a, F b) { return Max(a, b); });
-      move_shift<family>(scale, state.shift, shift, state.sum, state.moment);
-      state.shift = shift;
-    }
-    add_up(state.sum, 1);
-    if constexpr (family == RowFamily::token) {
-      if (options.entropy) add_up(state.moment, 2);
-      if (options.total) {
-        add_up(state.total, 3);
-        add_up(state.weight, 4);
-      }
-    }
-    return state;
-  }
-
-  // Each block hands its state to all, and every run of 16 lanes merges them.
-  template <class Block>
-  ONEPASS_DEVICE RowState<F> merge_cluster(const Block& block, int own, RowState<F> state,
-                                           Shared& shared) const {
-    block.await_cluster();
-    if (block.thread() < parts.value) *block.in_cluster(&shared.parts[own], block.thread()) = state;
-    block.cluster_barrier();
-    const int part = block.thread() % max_parts;
-    return merge(block,
-                 part < parts.value ? shared.parts[part] : RowState<F>{-largest<F>, 0, 0, 0, 0},
-                 max_parts, shared);
-  }
-
-  ONEPASS_DEVICE static F load_number(const std::byte* address, DType dtype) {
-    F value;
-    with_stored_type<F>(dtype,
-                        [&](auto stored) { value = widen(load<decltype(stored)>(address)); });
-    return value;
   }
 
   ONEPASS_DEVICE void put(const RowStarts& row, int64_t index, int64_t label, bool ignored,
@@ -213,29 +141,24 @@ struct RowKernel : KernelOf<typename Step::F> {
                               : not_a_number<F>);
     };
     if constexpr (family == RowFamily::weigh) {
-      put_weighted(options, state.shift, state.sum, put_number);
+      put_weighted(merger.options, state.shift, state.sum, put_number);
     } else {
       const F chosen =
-          valid ? load_number(row.x + layouts.x.along.offset(label), layouts.x.dtype) : 0;
-      put_token(options, scale, chosen, state.shift, state.sum, state.moment, state.total,
-                state.weight, put_number);
+          valid ? load_number<F>(row.x + layouts.x.along.offset(label), layouts.x.dtype) : 0;
+      put_token(merger.options, merger.scale, chosen, state.shift, state.sum, state.moment,
+                state.total, state.weight, put_number);
     }
   }
 
   // Packs are counted from where the result is aligned. The few elements around them go one by one.
   ONEPASS_DEVICE void write(const RowStarts& row, int64_t index, int64_t label, bool ignored,
                             int64_t begin, int64_t end, int lane, RowState<F> state) const {
-    const auto reader = [&](const NumberLayout& layout) {
-      return [&layout, first = layout.row(index)](int plane) {
-        return load_number(first + plane * layout.plane_stride, layout.dtype);
-      };
-    };
     F offset, a, b, c, peak;
-    prepare_row<family>(options, scale, state.sum, reader(numbers), reader(given), state.shift,
-                        offset, a, b, c, peak);
+    prepare_row<family>(merger.options, merger.scale, state.sum, numbers.reader<F>(index),
+                        given.reader<F>(index), state.shift, offset, a, b, c, peak);
     if (begin >= end) return;
     const auto value_of = [&](bool logarithm, F x, F y) {
-      return write_to_row<family>(logarithm, scale, x, y, state.shift, offset, a, b, c);
+      return write_to_row<family>(logarithm, merger.scale, x, y, state.shift, offset, a, b, c);
     };
     const int lead = static_cast<int>(least<int64_t>(Step::lead(layouts, row), end - begin));
     const int rest = static_cast<int>((end - begin - lead) % pack);
@@ -244,10 +167,10 @@ struct RowKernel : KernelOf<typename Step::F> {
     for (int k = lane; pack > 1 && k < lead + rest; k += team.size()) {
       const int64_t i = k < lead ? begin + k : end + (k - lead);
       const auto read = [&](const std::byte* data) {
-        return load_number(data + i * layouts.x.along.column_stride(), layouts.x.dtype);
+        return load_number<F>(data + i * layouts.x.along.column_stride(), layouts.x.dtype);
       };
-      const F value =
-          value_of(options.logarithm, read(row.x), family == RowFamily::project ? read(row.y) : 1);
+      const F value = value_of(merger.options.logarithm, read(row.x),
+                               family == RowFamily::project ? read(row.y) : 1);
       store_number<F>(row.out + i * layouts.out.along.column_stride(), layouts.out.dtype,
                       ignored      ? 0
                       : i == label ? value + peak
@@ -281,7 +204,8 @@ struct RowKernel : KernelOf<typename Step::F> {
       const auto fill_as = [&](bool logarithm) {
         fill([&](int p, int i) { return value_of(logarithm, step.x(p, i), step.y(p, i)); });
       };
-      family != RowFamily::token_backward&& options.logarithm ? fill_as(true) : fill_as(false);
+      family != RowFamily::token_backward&& merger.options.logarithm ? fill_as(true)
+                                                                     : fill_as(false);
     }
   }
 };
@@ -290,14 +214,8 @@ template <RowFamily family, class Step>
 void launch_rows(Call& call, const RowTask& task) {
   const int64_t bytes =
       task.length * size_of(task.x.all.dtype) * (family == RowFamily::project ? 2 : 1);
-  // Neighbouring threads should read neighbouring elements: of other rows, if those are nearer.
-  const bool across = task.count > 1 && std::abs(task.x.rows.byte_strides.back()) <
-                                            std::abs(task.x.along.byte_strides.back());
-  const Abilities& device = abilities_of(call.name, call.device);
-  const int64_t most_parts = across             ? 1
-                             : !reduces(family) ? largest<int64_t>
-                             : writes(family)   ? std::min(max_parts, device.max_cluster)
-                                                : max_parts;
+  const bool across = runs_across(task);
+  const int64_t most_parts = across ? 1 : reduces(family) ? block_threads : largest<int64_t>;
   const int64_t wanted_parts =
       std::clamp<int64_t>(ceil_div(bytes, part_bytes_for(family)), 1, most_parts);
   const int64_t part_length = round_up(ceil_div(std::max<int64_t>(task.length, 1), wanted_parts),
@@ -314,27 +232,28 @@ void launch_rows(Call& call, const RowTask& task) {
                                  task.count,
                                  task.length,
                                  part_length,
-                                 task.options,
-                                 static_cast<typename Step::F>(task.scale),
+                                 {task.options, static_cast<typename Step::F>(task.scale)},
                                  {{call, task.x}, {call, task.y}, {call, task.out}},
                                  {call, {task.labels}},
                                  {call, task.numbers},
                                  {call, task.given}};
   const int64_t blocks = team.blocks_for(task.count * parts);
   if (parts == 1 || !reduces(family)) return launch(call, blocks, kernel);
-  if (writes(family) || (blocks <= device.processors && parts <= device.max_cluster)) {
-    return launch(call, blocks, kernel, static_cast<int>(parts));
+  const Abilities& device = abilities_of(call.name, call.device);
+  if (!writes(family) && blocks <= device.processors &&
+      parts <= std::min(device.max_cluster, max_cluster_parts)) {
+    return launch(call, blocks, kernel, {.cluster = static_cast<int>(parts)});
   }
   kernel.partials = call.take<RowState<typename Step::F>>(blocks);
   launch(call, blocks, kernel);
   kernel.merging = true;
-  kernel.team = Team::for_work(max_parts, 1);
-  launch(call, kernel.team.blocks_for(task.count), kernel);
+  if (!writes(family)) kernel.team = Team::for_work(parts, 1);
+  launch(call, writes(family) ? blocks : kernel.team.blocks_for(task.count), kernel);
 }
 
 }  // namespace
 
-void run(Call& call, const RowTask& task) {
+void run_streamed(Call& call, const RowTask& task) {
   with_row_family(task.family, [&](auto tag) {
     constexpr RowFamily family = decltype(tag)::value;
     constexpr bool has_y = family == RowFamily::project;
