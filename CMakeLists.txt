@@ -27,24 +27,32 @@ add_library(onepass_objects OBJECT
   src/cpu/elementwise.cpp
   src/cpu/logsumexp.cpp
   src/cpu/map.cpp
-  src/cpu/marks.cpp
   src/cpu/memory.cpp
   src/cpu/rows.cpp
   src/cpu/runs.cpp
-  src/cpu/segment_softmax.cpp
+  src/cpu/segments/band.cpp
+  src/cpu/segments/keys.cpp
+  src/cpu/segments/marks.cpp
+  src/cpu/segments/sort.cpp
+  src/cpu/segments/table.cpp
+  src/cpu/segments/tiles.cpp
   src/cpu/signs.cpp
-  src/cpu/sort.cpp
   src/cpu/targets.cpp
   src/ops/c_api.cpp
+  src/ops/c_sparse.cpp
+  src/ops/coalesce.cpp
   src/ops/elementwise.cpp
   src/ops/grouping.cpp
   src/ops/logsumexp.cpp
   src/ops/operation.cpp
+  src/ops/pattern.cpp
   src/ops/rows.cpp
   src/ops/runtime.cpp
+  src/ops/segments.cpp
   src/ops/signs.cpp
   src/ops/softmax.cpp
   src/ops/sparse.cpp
+  src/ops/survey.cpp
   src/ops/tokens.cpp)
 target_include_directories(onepass_objects PUBLIC include src)
 target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})

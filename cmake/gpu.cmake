@@ -21,14 +21,18 @@ set(gpu_sources
   src/gpu/logsumexp/columns.cpp
   src/gpu/logsumexp/rows.cpp
   src/gpu/logsumexp/slabs.cpp
-  src/gpu/marks.cpp
   src/gpu/rows.cpp
   src/gpu/rows/held.cpp
   src/gpu/rows/streamed.cpp
   src/gpu/rows/tiling.cpp
-  src/gpu/segment_softmax.cpp
-  src/gpu/signs.cpp
-  src/gpu/sort.cpp)
+  src/gpu/segments/keys.cpp
+  src/gpu/segments/levels.cpp
+  src/gpu/segments/marks.cpp
+  src/gpu/segments/sort.cpp
+  src/gpu/segments/spoil.cpp
+  src/gpu/segments/table.cpp
+  src/gpu/segments/tiles.cpp
+  src/gpu/signs.cpp)
 
 if(ONEPASS_CUDA)
   set(device_type cuda)
@@ -65,7 +69,7 @@ elseif(ONEPASS_SYCL)
   set(sycl_flags -fsycl -fsycl-device-code-split=per_kernel -foffload-fp32-prec-div)
   set_source_files_properties(${gpu_sources} PROPERTIES
     COMPILE_OPTIONS "${sycl_flags};-Werror=sycl-aspect-mismatch;-isystem;${ONEPASS_ONEDPL_INCLUDE}")
-  set_source_files_properties(src/gpu/sort.cpp PROPERTIES COMPILE_DEFINITIONS
+  set_source_files_properties(src/gpu/segments/sort.cpp PROPERTIES COMPILE_DEFINITIONS
     "ONEDPL_USE_TBB_BACKEND=0;ONEDPL_USE_OPENMP_BACKEND=0;ONEDPL_USE_PREDEFINED_POLICIES=0;_GLIBCXX_USE_TBB_PAR_BACKEND=0")
   # The compiler's default is fast math, on the host too.
   target_compile_options(onepass_objects BEFORE PUBLIC -fp-model=precise -Wno-overriding-option)

@@ -11,6 +11,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/module.cpp
   binding/numpy.cpp
   binding/parse.cpp
+  binding/sparse.cpp
   binding/torch.cpp)
 target_link_libraries(_core PRIVATE onepass_objects Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _core LIBRARY DESTINATION onepass COMPONENT python)

@@ -80,12 +80,59 @@ ONEPASS_API onepass_status onepass_token_statistics_backward(
     const DLTensor* statistics, const DLTensor* grad, const DLTensor* out,
     const onepass_context* context);
 
-/* Exactly one of `ptr` and `index` is given. A negative `num_segments` leaves it open. */
+/* A sparse pattern of `rank` axes: COO if `coordinates` is given, with shape (rank, entries), else
+   CSR. */
+typedef struct onepass_pattern {
+  int rank;
+  const int64_t* shape;
+  const DLTensor* coordinates;
+  const DLTensor* ptr;
+  const DLTensor* columns;
+} onepass_pattern;
+
+typedef struct onepass_segments onepass_segments;
+
+/* Exactly one of the four pointers is given. */
+typedef struct onepass_groups {
+  const DLTensor* ptr;
+  const DLTensor* index;
+  const int64_t* num_segments; /* With those two. Null leaves it open. */
+  const onepass_pattern* pattern;
+  int64_t axis; /* With the pattern. */
+  const onepass_segments* segments;
+} onepass_groups;
+
+/* Checks and sorts the groups once. Destroy them when the streams have passed all their calls. */
+ONEPASS_API onepass_status onepass_segments_create(const onepass_groups* groups,
+                                                   onepass_segments** segments,
+                                                   const onepass_context* context);
+ONEPASS_API int64_t onepass_segments_count(const onepass_segments* segments);
+ONEPASS_API void onepass_segments_destroy(onepass_segments* segments);
+
+typedef enum onepass_reduction {
+  ONEPASS_SOFTMAX,
+  ONEPASS_LOG_SOFTMAX,
+  ONEPASS_LOGSUMEXP,
+  ONEPASS_SUM
+} onepass_reduction;
+
+/* segment_softmax, segment_log_softmax, segment_logsumexp or segment_sum. With a pattern, the first
+   two are sparse_softmax and sparse_log_softmax. */
+ONEPASS_API onepass_status onepass_segment_reduce(onepass_reduction reduction,
+                                                  const DLTensor* values,
+                                                  const onepass_groups* groups, const DLTensor* out,
+                                                  const onepass_context* context);
+/* The gradients of the first three. `saved` is the result or, for logsumexp, the values. */
+ONEPASS_API onepass_status onepass_segment_reduce_backward(
+    onepass_reduction reduction, const DLTensor* saved, const DLTensor* grad,
+    const onepass_groups* groups, const DLTensor* out, const onepass_context* context);
+
+/* Short forms of ONEPASS_SOFTMAX. Exactly one of `ptr` and `index` is given, and a negative
+   `num_segments` leaves it open. `shape` has one number for each row of `coordinates`. */
 ONEPASS_API onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr,
                                                    const DLTensor* index, int64_t num_segments,
                                                    const DLTensor* out,
                                                    const onepass_context* context);
-/* `coordinates` has shape (sparse axes, entries), and `shape` one number for each sparse axis. */
 ONEPASS_API onepass_status onepass_sparse_softmax_coo(const DLTensor* values,
                                                       const DLTensor* coordinates,
                                                       const int64_t* shape, int64_t axis,
@@ -96,6 +143,15 @@ ONEPASS_API onepass_status onepass_sparse_softmax_csr(const DLTensor* values, co
                                                       const int64_t shape[2], int64_t axis,
                                                       const DLTensor* out,
                                                       const onepass_context* context);
+
+/* In each of these, both patterns have one layout. */
+ONEPASS_API onepass_status onepass_coalesce(const DLTensor* values, const onepass_pattern* pattern,
+                                            const onepass_pattern* coalesced, const DLTensor* out,
+                                            int64_t* count, const onepass_context* context);
+ONEPASS_API onepass_status onepass_match_entries(const DLTensor* values,
+                                                 const onepass_pattern* pattern,
+                                                 const onepass_pattern* wanted, const DLTensor* out,
+                                                 const onepass_context* context);
 
 ONEPASS_API onepass_status onepass_pack_signs(const DLTensor* x, const DLTensor* out,
                                               const onepass_context* context);

@@ -36,6 +36,10 @@ class Frame {
   const View& typed_result(nb::handle out, const Dims& shape, nb::handle dtype, DType by_default,
                            bool like_inputs = false);
   const View& given_result(nb::handle out);
+  // Another new array, for a framework whose arrays can be written.
+  Array extra_result(const Dims& shape, DType dtype) {
+    return framework_->allocate(function, inputs_[0], shape, dtype, false);
+  }
 
   // Calls work(context), and returns the result. Other Python threads run meanwhile if the work is
   // long, or if it `waits` for a GPU.

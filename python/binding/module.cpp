@@ -11,44 +11,6 @@
 namespace onepass::python {
 namespace {
 
-using namespace nb::literals;
-
-nb::object py_segment_softmax(nb::handle values, nb::handle ptr, nb::handle index,
-                              nb::handle num_segments, nb::handle out) {
-  Frame frame("segment_softmax");
-  if (ptr.is_none() == index.is_none())
-    fail(ErrorCode::type, frame.function, "give exactly one of ptr and index");
-  const View& input = frame.input("values", values);
-  const View& groups = ptr.is_none() ? frame.input("index", index, Role::indices)
-                                     : frame.input("ptr", ptr, Role::indices);
-  const std::optional<int64_t> count = parse_count({frame.function, "num_segments"}, num_segments);
-  const View& result = frame.result(out, input.shape, input.dtype);
-  const auto run = [&](const auto& segments) {
-    return frame.run(
-        [&](const Context& context) { segment_softmax(input, segments, result, context); }, true);
-  };
-  return ptr.is_none() ? run(ByIndex{groups, count}) : run(ByPtr{groups, count});
-}
-
-// `pattern` holds the coordinates on each axis or, if `compressed`, pointers and columns.
-nb::object py_sparse_softmax(nb::handle values, const nb::tuple& pattern, bool compressed,
-                             nb::handle shape, int64_t axis) {
-  Frame frame("sparse_softmax");
-  const View& input = frame.input("values", values);
-  const Dims extents = parse_dims({frame.function, "a"}, shape);
-  check_rank(static_cast<int64_t>(pattern.size()), frame.function, "a");
-  std::vector<View> arrays;
-  for (const nb::handle array : pattern)
-    arrays.push_back(frame.input("indices", array, Role::indices));
-  const View& result = frame.result(nb::none(), input.shape, input.dtype);
-  const auto run = [&](const auto& layout) {
-    return frame.run(
-        [&](const Context& context) { sparse_softmax(input, layout, axis, result, context); },
-        true);
-  };
-  return compressed ? run(Csr{extents, arrays.at(0), arrays.at(1)}) : run(Coo{extents, arrays});
-}
-
 nb::object py_pack_signs(nb::handle x, nb::handle out) {
   Frame frame("pack_signs");
   const View& input = frame.input("x", x);
@@ -207,12 +169,7 @@ void define_module(nb::module_& m) {
   m.attr("__version__") = ONEPASS_VERSION;
 
   define_logsumexp(m);
-  m.def("segment_softmax", py_segment_softmax, required("values"), nb::kw_only(), optional("ptr"),
-        optional("index"), optional("num_segments"), optional("out"),
-        "Softmax within groups along axis 0, given by their boundaries (ptr) or by an index for "
-        "each entry.");
-  m.def("sparse_values_softmax", py_sparse_softmax, "values"_a, "pattern"_a, "compressed"_a,
-        "shape"_a, "axis"_a);
+  define_sparse(m);
   m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),
         "One bit for each element, 1 unless x < 0, as a flat uint8 array in the order of "
         "numpy.packbits.");

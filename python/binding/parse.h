@@ -17,7 +17,8 @@ Dims parse_dims(Argument argument, nb::handle object);
 std::optional<double> as_number(Argument argument, nb::handle object);
 double parse_number(Argument argument, nb::handle object);
 
-// A part of the module, in a file of its own.
+// Parts of the module, in files of their own.
 void define_logsumexp(nb::module_& m);
+void define_sparse(nb::module_& m);
 
 }  // namespace onepass::python

@@ -18,7 +18,6 @@ from ._core import (
     multiply,
     pack_signs,
     relu,
-    segment_softmax,
     set_num_threads,
     sigmoid,
     subtract,
@@ -26,9 +25,11 @@ from ._core import (
     unpack_signs,
 )
 from ._logsumexp import log_softmax, logsumexp, softmax, token_logprobs
-from ._sparse import sparse_softmax
+from ._segments import Segments, segment_log_softmax, segment_logsumexp, segment_softmax
+from ._sparse import sparse_log_softmax, sparse_softmax
 
 __all__ = [
+    "Segments",
     "__version__",
     "add",
     "cast",
@@ -44,10 +45,13 @@ __all__ = [
     "multiply",
     "pack_signs",
     "relu",
+    "segment_log_softmax",
+    "segment_logsumexp",
     "segment_softmax",
     "set_num_threads",
     "sigmoid",
     "softmax",
+    "sparse_log_softmax",
     "sparse_softmax",
     "subtract",
     "tanh",

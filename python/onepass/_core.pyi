@@ -19,6 +19,7 @@ _Array = TypeVar("_Array", bound=_SupportsDLPack)
 _Plain: TypeAlias = float | Sequence[Any]
 _Input: TypeAlias = _SupportsDLPack | _Plain
 _Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
+_Groups: TypeAlias = tuple[int, Any, Any, int]
 
 class _Device(TypedDict):
     device: str
@@ -40,31 +41,18 @@ class NotCoalesced(ValueError): ...
 def is_plain(x: object) -> bool: ...
 def info() -> _Info: ...
 def set_num_threads(n: SupportsIndex) -> None: ...
-def sparse_values_softmax(
-    values: Any, pattern: tuple[Any, ...], compressed: bool, shape: tuple[int, ...], axis: int
+def reduce_segments(
+    reduction: int, values: Any, grad: Any, groups: _Groups, dtype: object, out: Any
 ) -> Any: ...
+def make_segments(
+    function: str, groups: _Groups, values: Any = None, reduction: int = 0
+) -> tuple[Any, int, int, int]: ...
+def coalesce(values: Any, pattern: _Groups) -> tuple[Any, list[Any], int]: ...
+def match_entries(values: Any, pattern: _Groups, wanted: _Groups) -> Any: ...
 def copy(x: _Input, *, out: _Array) -> _Array: ...
 def logsumexp(
     x: Any, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: Any = None
 ) -> Any: ...
-@overload
-def segment_softmax(
-    values: _Array,
-    *,
-    ptr: _Input | None = None,
-    index: _Input | None = None,
-    num_segments: SupportsIndex | None = None,
-    out: _Array | None = None,
-) -> _Array: ...
-@overload
-def segment_softmax(
-    values: _Plain,
-    *,
-    ptr: _Input | None = None,
-    index: _Input | None = None,
-    num_segments: SupportsIndex | None = None,
-    out: NDArray[Any] | None = None,
-) -> NDArray[Any]: ...
 @overload
 def pack_signs(x: _Array, *, out: _Array | None = None) -> _Array: ...
 @overload

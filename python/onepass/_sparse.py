@@ -1,12 +1,12 @@
-"""sparse_softmax: takes sparse arrays apart for the kernels, and puts the result together."""
+"""sparse_softmax and sparse_log_softmax."""
 
-import copy
 import operator
-import sys
 from typing import Any, SupportsIndex, TypeVar
 
 from . import _core
-from ._frameworks import Torch
+from ._logsumexp import renamed
+from ._segments import LOG_SOFTMAX, SOFTMAX, prepared
+from ._sparse_arrays import SparseArray, take_apart
 
 _Sparse = TypeVar("_Sparse")
 
@@ -17,138 +17,51 @@ def sparse_softmax(a: _Sparse, axis: SupportsIndex = -1) -> _Sparse:
     `a` is a COO, CSR or CSC array of torch.sparse, scipy.sparse or cupyx.scipy.sparse. The result
     has its kind, its layout and its coalesced pattern: duplicates are summed first.
     """
-    sparse = _wrap(a)
-    if not isinstance(axis, SupportsIndex):
-        raise TypeError(f"sparse_softmax: axis must be an integer, got {type(axis).__name__}")
-    along, shape = operator.index(axis), tuple(sparse.array.shape)
-    if not -len(shape) <= along < len(shape):
-        raise ValueError(f"sparse_softmax: axis {along} is out of range for shape {shape}")
-    along %= len(shape)
-    shape = shape[: sparse.sparse_rank]
-    if along >= len(shape):
-        raise ValueError(f"sparse_softmax: axis {along} is a dense axis of a; it must be sparse")
-    if sparse.layout == "csc":
-        shape, along = shape[::-1], 1 - along
-
-    def softmax() -> Any:
-        values, pattern = sparse.parts()
-        return _core.sparse_values_softmax(values, pattern, sparse.layout != "coo", shape, along)
-
-    # The kernel's own check is the cheapest way to know, and the array's flag may be wrong.
-    try:
-        values = softmax()
-    except _core.NotCoalesced:
-        # Duplicates are summed in float32 or float64, whatever they are stored in.
-        stored = sparse.parts()[0]
-        dtype = _core.exp(stored[:0]).dtype
-        sparse.coalesce(_core.cast(stored, "float64" if dtype.itemsize == 8 else "float32"))
-        values = _core.cast(softmax(), dtype)
-    result: _Sparse = sparse.with_values(values)
+    result: _Sparse = _normalize("sparse_softmax", SOFTMAX, a, axis)
     return result
 
 
-class _TorchSparse:
-    def __init__(self, array: Any) -> None:
-        self.torch = sys.modules["torch"]
-        Torch(self.torch).refuse_gradient("sparse_softmax: a", array)
-        self.array = array.detach()
-        self.layout = str(array.layout).removeprefix("torch.sparse_")
-        self.sparse_rank = array.sparse_dim()
-        if self.sparse_rank + array.dense_dim() != array.dim():
-            raise ValueError(f"sparse_softmax: a has batch axes, in shape {tuple(array.shape)}")
-
-    def parts(self) -> tuple[Any, tuple[Any, ...]]:
-        a = self.array
-        if self.layout == "coo":
-            return a._values(), a._indices().unbind()
-        if self.layout == "csr":
-            return a.values(), (a.crow_indices(), a.col_indices())
-        return a.values(), (a.ccol_indices(), a.row_indices())
-
-    def coalesce(self, values: Any) -> None:
-        torch, a = self.torch, self.array
-        if self.layout == "coo":
-            self.array = self._coo(a._indices(), values, a.shape).coalesce()
-            return
-        ptr, minor = self.parts()[1]
-        shape = (a.shape[1], a.shape[0], *a.shape[2:]) if self.layout == "csc" else a.shape
-        major = torch.repeat_interleave(ptr.diff())
-        summed = self._coo(torch.stack([major, minor]).long(), values, shape).coalesce()
-        major, minor = summed.indices().to(ptr.dtype)
-        rows = torch.arange(len(ptr), dtype=ptr.dtype, device=ptr.device)
-        self.array = self._compressed(
-            torch.searchsorted(major, rows).to(ptr.dtype), minor, summed.values()
-        )
-
-    def with_values(self, values: Any) -> Any:
-        if self.layout == "coo":
-            return self._coo(self.array._indices(), values, self.array.shape, is_coalesced=True)
-        ptr, minor = self.parts()[1]
-        return self._compressed(ptr, minor, values)
-
-    # The public constructors warn about unchecked invariants, which the kernel has just checked.
-    def _coo(self, indices: Any, values: Any, shape: Any, **flags: bool) -> Any:
-        make = self.torch.ops.aten._sparse_coo_tensor_unsafe
-        return make(indices, values, shape, dtype=values.dtype, device=values.device, **flags)
-
-    def _compressed(self, ptr: Any, minor: Any, values: Any) -> Any:
-        a = self.array
-        make = self.torch.ops.aten._sparse_compressed_tensor_unsafe
-        return make(
-            ptr, minor, values, a.shape, dtype=values.dtype, layout=a.layout, device=a.device
-        )
+def sparse_log_softmax(a: _Sparse, axis: SupportsIndex = -1) -> _Sparse:
+    """The logarithm of sparse_softmax at the stored entries, without its underflow."""
+    result: _Sparse = _normalize("sparse_log_softmax", LOG_SOFTMAX, a, axis)
+    return result
 
 
-class _SciPySparse:
-    """SciPy's arrays and matrices, and CuPy's, which follow them."""
+def _normalize(function: str, reduction: int, a: Any, axis: SupportsIndex) -> Any:
+    sparse = take_apart(function, a)
+    if not isinstance(axis, SupportsIndex):
+        raise TypeError(f"{function}: axis must be an integer, got {type(axis).__name__}")
+    along, shape = operator.index(axis), tuple(a.shape)
+    if not -len(shape) <= along < len(shape):
+        raise ValueError(f"{function}: axis {along} is out of range for shape {shape}")
+    along = sparse.pattern_axis(along % len(shape))
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
-        self.layout = array.format
-        self.sparse_rank = array.ndim
-
-    def parts(self) -> tuple[Any, tuple[Any, ...]]:
-        a = self.array
-        if self.layout == "coo":
-            return a.data, tuple(a.coords) if hasattr(a, "coords") else (a.row, a.col)
-        if a.ndim != 2:
-            raise ValueError(f"sparse_softmax: a CSR array must have two axes, got shape {a.shape}")
-        return a.data, (a.indptr, a.indices)
-
-    def coalesce(self, values: Any) -> None:
-        self.array = self.with_values(values)
-        self.array.has_canonical_format = False
-        if self.layout != "coo":
-            self.array.has_sorted_indices = False
-        self.array.sum_duplicates()
-
-    def with_values(self, values: Any) -> Any:
-        # The pattern is copied, since methods such as eliminate_zeros change it in place. The
-        # constructor would check it again, and refuse 16-bit values.
-        result = copy.copy(self.array)
-        pattern = tuple(part.copy() for part in self.parts()[1])
-        result.data = values
-        if self.layout != "coo":
-            result.indptr, result.indices = pattern
-        elif hasattr(result, "coords"):
-            result.coords = pattern
-        else:
-            result.row, result.col = pattern
-        result.has_canonical_format = True
-        return result
+    # The kernel's own check is the cheapest way to know, and the array's flag may be wrong.
+    try:
+        return _apply(function, reduction, a, sparse, along, None)
+    except _core.NotCoalesced:
+        dtype = _core.exp(sparse.values[:0]).dtype
+    try:
+        sparse.coalesce()
+    except ValueError as error:
+        raise renamed(error, function) from None
+    return _apply(function, reduction, a, sparse, along, dtype)
 
 
-def _wrap(a: Any) -> _TorchSparse | _SciPySparse:
-    kind = type(a).__name__
-    if isinstance(a, getattr(sys.modules.get("torch"), "Tensor", ())):
-        kind = str(getattr(a, "layout", None))
-        if kind in ("torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc"):
-            return _TorchSparse(a)
-    for name in ("scipy.sparse", "cupyx.scipy.sparse"):
-        if (
-            name in sys.modules
-            and sys.modules[name].issparse(a)
-            and a.format in ("coo", "csr", "csc")
-        ):
-            return _SciPySparse(a)
-    raise TypeError(f"sparse_softmax: a must be a sparse COO, CSR or CSC array, got {kind}")
+def _apply(
+    function: str, reduction: int, a: Any, sparse: SparseArray, along: int, dtype: Any
+) -> Any:
+    dense_axis = along + 1 - len(sparse.shape)
+    groups = sparse.groups(-1 if dense_axis > 0 else along)
+    if sparse.needs_gradient:
+        from .torch import _sparse
+
+        groups = prepared(function, groups, sparse.values, reduction)
+        return _sparse.normalize(reduction, a, sparse, groups, dense_axis, dtype)
+    if dense_axis <= 0:
+        values = _core.reduce_segments(reduction, sparse.values, None, groups, dtype, None)
+        return sparse.with_values(values)
+    # For its check of the pattern.
+    prepared(function, groups, sparse.values, reduction)
+    kernel = _core.softmax if reduction == SOFTMAX else _core.log_softmax
+    return sparse.with_values(kernel(sparse.values, dense_axis, dtype=dtype))

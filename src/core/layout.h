@@ -48,6 +48,12 @@ inline std::byte* address_of(const View& view, int64_t position) {
   return address + position * view.byte_strides[0];
 }
 
+// Of a flat array of T.
+template <class T>
+T* array_of(const View& view) {
+  return reinterpret_cast<T*>(view.data);
+}
+
 // Of an index array on the host.
 inline int64_t read_index(const View& view, int64_t position) {
   const std::byte* const address = address_of(view, position);

@@ -3,6 +3,7 @@
 
 #include "core/base.h"
 #include "core/row_task.h"
+#include "core/segment_task.h"
 
 namespace onepass {
 
@@ -48,6 +49,11 @@ struct MapTask {
   }
 };
 
+// `out` is merged.
+inline MapTask filling(double value, const View& out) {
+  return {Formula::identity, std::max(out.dtype, DType::float32), {{{}, value}, {}}, out};
+}
+
 // In row-major order `x` is an array (outer, length, width), and `out` is (outer, width). The
 // input's memory is closest to sequential in that order.
 struct LogsumexpTask {
@@ -76,81 +82,6 @@ struct CopyBytesTask {
   View from;
   View to;
   int64_t count;
-};
-
-// Every way of grouping entries is brought to this form, so that work can be divided by entries.
-struct Grouping {
-  // A bit for each position, set where a group starts: 64-bit words, lowest bit first.
-  uint64_t* heads = nullptr;
-  // The entry at each position. Without data, position and entry are the same.
-  View order;
-};
-
-// What a pass over pointers or keys found. It starts as zeros. A position p is kept as ~p, so
-// that the first one is the maximum, and none is 0.
-struct Findings {
-  uint64_t bad_pointer;
-  uint64_t bad_key;
-  uint64_t unsorted;
-  uint64_t key_bits;  // Enough to hold every key.
-};
-
-// Checks that `ptr` rises from 0 to `entries`, and sets the bits that it points to.
-struct MarkPointersTask {
-  View ptr;
-  int64_t entries;
-  uint64_t* heads;
-  Findings* findings;
-};
-
-// One coordinate of every entry, valid from 0 to limit - 1.
-struct Key {
-  View values;
-  int64_t limit = 0;
-  bool groups = true;  // Whether a change of this key starts a group.
-};
-
-// Checks the keys' range and lexicographic order, and adds the groups' starts to `heads`. The
-// order may start anew at a head that was set before.
-struct MarkKeysTask {
-  std::span<const Key> keys;
-  bool distinct;  // Whether equal neighbours count as unsorted.
-  uint64_t* heads;
-  Findings* findings;  // Null skips the checks.
-};
-
-// keys[i] = source[order[i]]. If `start`, order is first set to 0, 1, 2, ... The two share a dtype.
-struct TakeKeysTask {
-  View source;
-  View order;
-  View keys;
-  bool start;
-};
-
-// A stable sort of (keys, order) by the keys' low `bits`. A back end that leaves the result in the
-// spare arrays swaps the views.
-struct SortTask {
-  View& keys;
-  View& order;
-  View& spare_keys;
-  View& spare_order;
-  int bits;
-};
-
-// An array (entries, ...), as the step between entries and the layout of the first.
-struct Entries {
-  int64_t stride;
-  View columns;
-};
-
-struct SegmentSoftmaxTask {
-  int64_t count;
-  Entries values;
-  Entries out;
-  Grouping grouping;
-  // Set if nobody could wait for the checks. If they failed, the result is NaN.
-  const Findings* unread;
-  bool needs_order;  // Whether unsorted keys count as such a failure.
 };
 
 }  // namespace onepass

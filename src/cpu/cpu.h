@@ -16,7 +16,10 @@ void run(Call& call, const MarkPointersTask& task);
 void run(Call& call, const MarkKeysTask& task);
 void run(Call& call, const TakeKeysTask& task);
 void run(Call& call, const SortTask& task);
-void run(Call& call, const SegmentSoftmaxTask& task);
+void run(Call& call, const ExpandPointersTask& task);
+void run(Call& call, const RankGroupsTask& task);
+void run(Call& call, const SegmentTask& task);
+void run(Call& call, const TableTask& task);
 
 // The first element of a float array.
 double read_number(const View& view);

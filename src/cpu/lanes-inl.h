@@ -182,6 +182,8 @@ HWY_INLINE V quick_log(V x) {
 
 #include "math/elementwise-inl.h"
 #include "math/logsumexp-inl.h"
+#include "math/rows-inl.h"
+#include "math/segments-inl.h"
 
 }  // namespace onepass::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 namespace {
 
-#include "math/rows-inl.h"
-
 // Three buffers of this many doubles fit the first cache.
 constexpr int64_t block_elements = 2048;
 
@@ -202,15 +200,9 @@ class Rows {
   }
 
   void flush() {
-    const View& out = task_.out.all;
     // A last, short run is read as a whole step.
     std::fill_n(out_ + pending_, step_elements, F{0});
-    produce_runs(
-        out, written_, written_ + pending_, stream_, [](int64_t) { return largest<int64_t>; },
-        [&](int64_t position, int64_t count, Sink sink) {
-          map_steps(Formula::identity, task_.precision, source_of(out_ + (position - written_)), {},
-                    sink, round_up(count, step_elements));
-        });
+    deliver_run(source_of(out_), task_.out.all, written_, pending_, stream_);
     written_ += pending_;
     pending_ = 0;
   }

@@ -142,6 +142,16 @@ void write_run(Source from, const View& to, int64_t position, int64_t count) {
   }
 }
 
+void deliver_run(Source from, const View& to, int64_t position, int64_t count, bool stream) {
+  const DType precision = std::max({from.dtype, to.dtype, DType::float32});
+  produce_runs(
+      to, position, position + count, stream, [](int64_t) { return largest<int64_t>; },
+      [&](int64_t first, int64_t length, Sink sink) {
+        const Source part{from.data + (first - position) * size_of(from.dtype), from.dtype};
+        map_steps(Formula::identity, precision, part, {}, sink, round_up(length, step_elements));
+      });
+}
+
 double read_number(const View& view) {
   if (view.dtype == DType::float32) return load_unaligned<float>(view.data);
   double number = 0;

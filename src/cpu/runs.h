@@ -27,6 +27,9 @@ View turn(const View& from, std::byte* to, int64_t pitch);
 void read_run(const View& from, int64_t position, int64_t count, Sink to);
 void write_run(Source from, const View& to, int64_t position, int64_t count);
 
+// For results: `from` has room to be read in whole steps, and `stream` bypasses the caches.
+void deliver_run(Source from, const View& to, int64_t position, int64_t count, bool stream);
+
 // How many elements from `position` on lie side by side, if the view's rows are long enough to be
 // worth using in place; else 0.
 inline int64_t adjacent_from(const View& view, int64_t position, int64_t stride) {

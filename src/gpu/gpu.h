@@ -21,7 +21,11 @@ void run(Call& call, const MarkPointersTask& task);
 void run(Call& call, const MarkKeysTask& task);
 void run(Call& call, const TakeKeysTask& task);
 void run(Call& call, const SortTask& task);
-void run(Call& call, const SegmentSoftmaxTask& task);
+void run(Call& call, const ExpandPointersTask& task);
+void run(Call& call, const RankGroupsTask& task);
+void run(Call& call, const SegmentTask& task);
+void run(Call& call, const TableTask& task);
+void run(Call& call, const SpoilTask& task);
 
 // Adds the back end's name and its devices.
 void describe(Info& info);

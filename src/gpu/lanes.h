@@ -47,6 +47,8 @@ ONEPASS_DEVICE double quick_reciprocal(double x) { return 1 / x; }
 
 #include "math/elementwise-inl.h"
 #include "math/logsumexp-inl.h"
+#include "math/rows-inl.h"
+#include "math/segments-inl.h"
 
 template <class T>
 ONEPASS_DEVICE T least(T a, std::type_identity_t<T> b) {

@@ -18,6 +18,11 @@ ONEPASS_LANES_FN V weighted(V x, V weight) {
   return IfThenElse(Eq(weight, splat<V>(0)), splat<V>(0), Mul(x, weight));
 }
 
+template <class V>
+ONEPASS_LANES_FN V projected(const RowOptions& options, V x, V y) {
+  return options.logarithm ? y : weighted(x, y);
+}
+
 // What counts towards the shift. A weight of 0 hides even NaN.
 template <RowFamily family, class V>
 ONEPASS_LANES_FN V visible(V x, [[maybe_unused]] V y) {
@@ -41,7 +46,7 @@ ONEPASS_LANES_FN void add_to_row(const RowOptions& options, V scale, V x, V y, V
   if constexpr (family == RowFamily::normalize) {
     sum = Add(sum, term(x, shift));
   } else if constexpr (family == RowFamily::project) {
-    sum = Add(sum, options.logarithm ? y : weighted(x, y));
+    sum = Add(sum, projected(options, x, y));
   } else if constexpr (family == RowFamily::weigh) {
     sum = MulAdd(y, term(visible<family>(x, y), shift), sum);
   } else {
@@ -99,6 +104,14 @@ ONEPASS_LANES_FN void put_token(const RowOptions& options, V scale, V chosen, V 
   put(token_weight, weight);
 }
 
+// Turns terms into a softmax or, with a `given` gradient, into the gradient of logsumexp.
+template <class V>
+ONEPASS_LANES_FN V factor_of_terms(const RowOptions& options, V sum, V given) {
+  if (options.given_planes == 0) return softmax_factor(sum);
+  const V zero = splat<V>(0);
+  return IfThenElse(Eq(sum, zero), zero, Mul(given, quick_reciprocal(sum)));
+}
+
 // The constants that write_to_row needs; `peak` is added at the label. number(plane) and
 // given(plane) read the row's numbers.
 template <RowFamily family, class V, class Number, class Given>
@@ -112,10 +125,8 @@ ONEPASS_LANES_FN void prepare_row(const RowOptions& options, V scale, V sum, con
   } else if constexpr (family == RowFamily::normalize) {
     if (options.logarithm) {
       offset = log_of_sum(sum);
-    } else if (options.given_planes > 0) {
-      a = IfThenElse(Eq(sum, zero), zero, Mul(given(0), quick_reciprocal(sum)));
     } else {
-      a = softmax_factor(sum);
+      a = factor_of_terms(options, sum, options.given_planes > 0 ? given(0) : zero);
     }
   } else {
     const auto upstream = [&](int plane) ONEPASS_LANES_LAMBDA {

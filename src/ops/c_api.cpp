@@ -1,11 +1,5 @@
-// The C API: converts DLTensors to views, and exceptions to a status.
-#include <vector>
-
-#include "core/dlpack.h"
-#include "core/layout.h"
-#include "core/text.h"
-#include "onepass/onepass.h"
-#include "onepass/onepass.hpp"
+// The C API, but for the sparse family.
+#include "ops/c_call.h"
 
 namespace {
 
@@ -13,64 +7,6 @@ using namespace onepass;
 
 // A fixed buffer, so that reporting a failure cannot fail.
 thread_local char last_error[1024];
-
-onepass_status report(onepass_status status, const char* message) {
-  last_error[std::string_view(message).copy(last_error, sizeof(last_error) - 1)] = '\0';
-  return status;
-}
-
-struct CArguments {
-  const char* function;
-  Context context;
-
-  template <class T>
-  const T* require(const T* pointer, const char* name) const {
-    if (pointer == nullptr) fail(ErrorCode::value, function, name, " is null");
-    return pointer;
-  }
-
-  View view(const DLTensor* tensor, const char* name) const {
-    return from_dlpack(*require(tensor, name), function, name);
-  }
-
-  Dims dims(const int64_t* values, int64_t count, const char* name) const {
-    check_rank(count, function, name);
-    return Dims(std::span(require(values, name), static_cast<size_t>(count)));
-  }
-
-  Dims axes(const int64_t* values, int count, const View& x) const {
-    return values != nullptr ? dims(values, count, "axes") : all_axes(x.rank());
-  }
-
-  TokenOptions options(const onepass_token_options* given) const {
-    if (given == nullptr) return {};
-    return {
-        given->temperature, given->ignore_index, given->entropy != 0, given->total != 0,
-        given->weights != nullptr ? std::optional(view(given->weights, "weights")) : std::nullopt};
-  }
-};
-
-template <class Body>
-onepass_status guard(const char* function, const onepass_context* given, const Body& body) {
-  CArguments arguments{function, {}};
-  if (given != nullptr) {
-    arguments.context.stream = given->stream;
-    if (given->scratch != nullptr) {
-      arguments.context.scratch = {static_cast<std::byte*>(given->scratch), given->scratch_bytes};
-    }
-    arguments.context.scratch_needed = given->scratch_needed;
-  }
-  try {
-    body(arguments);
-    return ONEPASS_OK;
-  } catch (const Error& error) {
-    return report(static_cast<onepass_status>(error.code()), error.what());
-  } catch (const std::bad_alloc&) {
-    return report(ONEPASS_OUT_OF_MEMORY, "out of host memory");
-  } catch (const std::exception& error) {
-    return report(ONEPASS_DEVICE_ERROR, error.what());
-  }
-}
 
 onepass_status unary(const char* name, decltype(&cast) function, const DLTensor* x,
                      const DLTensor* out, const onepass_context* context) {
@@ -87,6 +23,11 @@ onepass_status binary(const char* name, decltype(&add) function, const DLTensor*
 }
 
 }  // namespace
+
+onepass_status onepass::report(onepass_status status, const char* message) {
+  last_error[std::string_view(message).copy(last_error, sizeof(last_error) - 1)] = '\0';
+  return status;
+}
 
 const char* onepass_last_error() { return last_error; }
 const char* onepass_version() { return ONEPASS_VERSION; }
@@ -179,50 +120,6 @@ onepass_status onepass_token_statistics_backward(const DLTensor* logits, const D
     token_statistics_backward(c.view(logits, "logits"), c.view(labels, "labels"),
                               c.options(options), c.view(statistics, "statistics"),
                               c.view(grad, "grad"), c.view(out, "out"), c.context);
-  });
-}
-
-onepass_status onepass_segment_softmax(const DLTensor* values, const DLTensor* ptr,
-                                       const DLTensor* index, int64_t num_segments,
-                                       const DLTensor* out, const onepass_context* context) {
-  return guard("segment_softmax", context, [&](const CArguments& c) {
-    if ((ptr == nullptr) == (index == nullptr)) {
-      fail(ErrorCode::type, c.function, "give exactly one of ptr and index");
-    }
-    const auto run = [&](const auto& segments) {
-      segment_softmax(c.view(values, "values"), segments, c.view(out, "out"), c.context);
-    };
-    const auto count = num_segments < 0 ? std::nullopt : std::optional(num_segments);
-    if (ptr != nullptr) return run(ByPtr{c.view(ptr, "ptr"), count});
-    run(ByIndex{c.view(index, "index"), count});
-  });
-}
-
-onepass_status onepass_sparse_softmax_coo(const DLTensor* values, const DLTensor* coordinates,
-                                          const int64_t* shape, int64_t axis, const DLTensor* out,
-                                          const onepass_context* context) {
-  return guard("sparse_softmax", context, [&](const CArguments& c) {
-    const View all = c.view(coordinates, "coordinates");
-    if (all.rank() != 2) {
-      fail(ErrorCode::value, c.function, "coordinates must have shape (axes, entries), got ",
-           all.shape);
-    }
-    const Dims extents = c.dims(shape, all.shape[0], "shape");
-    std::vector<View> rows(extents.size(), drop_axes(all, 1));
-    for (int i = 0; i < extents.size() && all.data != nullptr; ++i)
-      rows[i].data += i * all.byte_strides[0];
-    sparse_softmax(c.view(values, "values"), Coo{extents, rows}, axis, c.view(out, "out"),
-                   c.context);
-  });
-}
-
-onepass_status onepass_sparse_softmax_csr(const DLTensor* values, const DLTensor* ptr,
-                                          const DLTensor* columns, const int64_t shape[2],
-                                          int64_t axis, const DLTensor* out,
-                                          const onepass_context* context) {
-  return guard("sparse_softmax", context, [&](const CArguments& c) {
-    const Csr pattern{c.dims(shape, 2, "shape"), c.view(ptr, "ptr"), c.view(columns, "columns")};
-    sparse_softmax(c.view(values, "values"), pattern, axis, c.view(out, "out"), c.context);
   });
 }
 

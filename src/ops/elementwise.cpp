@@ -78,8 +78,7 @@ void convert(Operation& operation, const View& from, const View& to) {
 }
 
 void fill(Operation& operation, double value, const View& to) {
-  MapTask task{Formula::identity, precision_for(to.dtype, to.dtype), {{{}, value}, {}}, to};
-  run_map(operation, task);
+  operation.run(filling(value, merged(to)));
 }
 
 void cast(const View& x, const View& out, const Context& context) {

@@ -1,127 +1,126 @@
 #include "ops/grouping.h"
 
+#include "ops/segments.h"
+#include "ops/survey.h"
+
 namespace onepass {
 namespace {
 
-// The findings and the heads share one block, to be cleared at once.
-constexpr int64_t findings_words = 4;
-static_assert(sizeof(Findings) <= findings_words * sizeof(uint64_t));
+// Entries out of order are either sorted and then reached at random, or added up in a table, which
+// is quicker while it fits the last cache and its rows are no wider than a few numbers.
+struct TableLimits {
+  int64_t slots;
+  int64_t width;
+  // Up to this many values, the table is quicker than finding out that the entries are in order.
+  int64_t small;
+};
+constexpr TableLimits cpu_table{4 << 20, 2, 0};
+constexpr TableLimits gpu_table{5 << 20, 1 << 10, 1 << 20};
+// With more entries, the table's 64-bit sums would have too few bits for each.
+constexpr int64_t most_table_entries = 1 << 28;
 
-Entries entries_of(const View& view) { return {view.byte_strides[0], merged(drop_axes(view, 1))}; }
+const TableLimits& limits_of(const Operation& operation) {
+  return operation.device.type == DeviceType::cpu ? cpu_table : gpu_table;
+}
+
+// The most segments that a table is used for. Its memory grows no faster than the entries.
+int64_t table_capacity(const Operation& operation, int64_t entries, int64_t width,
+                       DType precision) {
+  const TableLimits& limits = limits_of(operation);
+  if (precision == DType::float64 || width > limits.width || entries > most_table_entries)
+    return -1;
+  return std::min(limits.slots / std::max<int64_t>(width, 1), 4 * entries);
+}
+
+// The keys that tell the groups of a pattern whose order does not.
+std::vector<Key> grouping_keys(Operation& operation, const Pattern& pattern) {
+  std::vector<Key> keys;
+  std::ranges::copy_if(pattern.keys, std::back_inserter(keys), &Key::groups);
+  if (pattern.batch > 1) {
+    const Key columns = keys[0];
+    const int64_t limit = pattern.batch * columns.limit;
+    keys[0] = {operation.take(index_type_for(limit), {pattern.entries}), limit};
+    operation.run(TakeKeysTask{
+        columns.values, {}, keys[0].values, {pattern.entries / pattern.batch, columns.limit}});
+  }
+  return keys;
+}
 
 }  // namespace
 
-GroupingBuilder::GroupingBuilder(Operation& operation, int64_t entries)
-    : operation_(operation), entries_(entries) {
-  auto* block = operation.take<uint64_t>(findings_words + static_cast<int64_t>(head_bytes() / 8));
-  operation.clear(block, findings_words * sizeof(uint64_t) + head_bytes());
-  findings_ = reinterpret_cast<Findings*>(block);
-  grouping_.heads = block + findings_words;
-}
-
-// With room for a bit just past the last entry.
-size_t GroupingBuilder::head_bytes() const { return (entries_ / 64 + 1) * sizeof(uint64_t); }
-
-void GroupingBuilder::mark_pointers(const View& ptr) {
-  ptr_ = &ptr;
-  operation_.run(MarkPointersTask{merged(ptr), entries_, grouping_.heads, findings_});
-}
-
-void GroupingBuilder::mark_keys(std::span<const Key> keys, const char* name, bool coalesced) {
-  keys_ = keys;
-  key_name_ = name;
-  coalesced_ = coalesced;
-  if (entries_ > 0) operation_.run(MarkKeysTask{keys, coalesced, grouping_.heads, findings_});
-}
-
-int64_t GroupingBuilder::read_index(const View& array, int64_t position) {
-  return with_index_type(array.dtype, [&](auto value) -> int64_t {
-    operation_.read(&value, address_of(array, position), sizeof(value));
-    return value;
-  });
-}
-
-void GroupingBuilder::explain_pointers(int64_t position) {
-  const int64_t value = read_index(*ptr_, position);
-  const auto reject = [&](const auto&... cause) {
-    fail(ErrorCode::value, operation_.name, "ptr[", position, "] is ", value, ", ", cause...);
-  };
-  if (position == 0 && value != 0) reject("but ptr must start at 0");
-  if (value > entries_) reject("past the end of the ", entries_, " entries");
-  const int64_t previous = position > 0 ? read_index(*ptr_, position - 1) : 0;
-  if (value < previous) reject("less than the ", previous, " before it");
-  reject("but ptr must end at the number of entries, ", entries_);
-}
-
-void GroupingBuilder::explain_keys(int64_t position) {
-  size_t axis = 0;
-  int64_t value = 0;
-  for (;; ++axis) {
-    value = read_index(keys_[axis].values, position);
-    if (value < 0 || value >= keys_[axis].limit || axis + 1 == keys_.size()) break;
-  }
-  fail(ErrorCode::value, operation_.name, key_name_, "[", keys_.size() > 1 ? text(axis, ", ") : "",
-       position, "] is ", value, ", but must be ",
-       value < 0 ? "at least 0" : text("less than ", keys_[axis].limit));
-}
-
-bool GroupingBuilder::verify() {
-  if (!operation_.can_read()) return false;
-  Findings found{};
-  operation_.read(&found, findings_, sizeof(found));
-  if (found.bad_pointer != 0) explain_pointers(static_cast<int64_t>(~found.bad_pointer));
-  if (found.bad_key != 0) explain_keys(static_cast<int64_t>(~found.bad_key));
-  if (coalesced_ && found.unsorted != 0) {
-    fail(ErrorCode::not_coalesced, operation_.name, "the pattern is not coalesced: entry ",
-         ~found.unsorted, " does not come after the one before it");
-  }
-  verified_ = true;
-  key_bits_ = static_cast<int>(found.key_bits);
-  return found.unsorted == 0;
-}
-
-void GroupingBuilder::sort_by(std::span<const Key> keys) {
-  if (entries_ == 0) return;
-  const auto bits_for = [&](const Key& key) {
-    return std::clamp(bits_of(key.limit - 1), 1, std::max(key_bits_, 1));
-  };
-  std::vector<const Key*> grouping_keys;
-  int widest = bits_of(entries_);
-  for (const Key& key : keys) {
-    if (!key.groups) continue;
-    grouping_keys.push_back(&key);
-    widest = std::max(widest, bits_for(key));
-  }
-  const DType dtype = widest < 32 ? DType::int32 : DType::int64;
-  const auto take = [&] { return operation_.take(dtype, {entries_}); };
-  View sorted = take();
-  View spare_keys = take();
-  View spare_order = take();
-  View& order = grouping_.order = take();
-
-  // One stable sort for each key, so that no product of the sizes is ever formed.
-  for (const Key* key : grouping_keys) {
-    operation_.run(TakeKeysTask{key->values, order, sorted, key == grouping_keys.front()});
-    operation_.run(SortTask{sorted, order, spare_keys, spare_order, bits_for(*key)});
+Arrangement arrange(Operation& operation, const Pattern& pattern, const std::optional<Use>& use) {
+  const int64_t entries = pattern.entries;
+  const int64_t capacity =
+      use ? table_capacity(operation, entries, use->width, use->precision) : -1;
+  Arrangement result{.numbered = !pattern.sparse, .needs_order = pattern.sparse};
+  Grouping& grouping = result.grouping;
+  if (pattern.prebuilt != nullptr) {
+    result = load_segments(operation.name, *pattern.prebuilt);
+    if (grouping.heads == nullptr && grouping.count > capacity) {
+      grouping.heads = operation.take<uint64_t>(head_words(entries));
+      const Key key{grouping.index, grouping.count};
+      grouping.order = sort_entries(operation, {&key, 1}, key.limit, grouping.heads);
+    }
+    return result;
   }
 
-  operation_.clear(grouping_.heads, head_bytes());
-  while (!grouping_keys.empty()) {
-    const Key key{sorted, largest<int64_t>};
-    operation_.run(MarkKeysTask{{&key, 1}, false, grouping_.heads, nullptr});
-    grouping_keys.pop_back();
-    if (grouping_keys.empty()) break;
-    operation_.run(TakeKeysTask{grouping_keys.back()->values, order, sorted, false});
+  const bool by_index = !pattern.ptr && !pattern.sparse;
+  const bool small = by_index && pattern.count && *pattern.count <= capacity &&
+                     entries * use->width <= limits_of(operation).small;
+  const bool trusted = pattern.trusted && operation.device.type != DeviceType::cpu;
+  grouping.count = pattern.count.value_or(largest<int64_t>);
+  if (by_index) grouping.index = pattern.keys[0].values;
+  result.in_order = !small && pattern.in_order;
+  if (small && trusted) return result;
+
+  Survey survey(operation, pattern);
+  const auto found = trusted && pattern.ptr ? Findings{} : survey.verify(pattern.sparse);
+  result.findings = survey.findings;
+  result.unread = !found;
+  const int64_t largest_key = found ? static_cast<int64_t>(found->largest_key) : largest<int64_t>;
+  if (by_index) {
+    if (found && !pattern.count) grouping.count = entries > 0 ? largest_key + 1 : 0;
+    if (!found || found->unsorted != 0) result.in_order = false;
   }
+  if (result.in_order || entries == 0) {
+    result.in_order = true;
+    grouping.heads = survey.heads;
+    if (!pattern.sparse && pattern.ptr && (!use || use->numbered))
+      grouping.index = expand_pointers(operation, survey.ptr, entries);
+    return result;
+  }
+
+  const std::vector<Key> keys = grouping_keys(operation, pattern);
+  if (pattern.sparse && keys.size() == 1) {
+    grouping.index = keys[0].values;
+    grouping.count = keys[0].limit;
+  }
+  if (grouping.count <= capacity) return result;
+  grouping.heads = survey.heads;
+  grouping.order =
+      sort_entries(operation, keys, pattern.batch > 1 ? keys[0].limit : largest_key, survey.heads);
+  return result;
 }
 
-void GroupingBuilder::softmax(const View& values, const View& out) {
-  if (values.size() == 0) return;
-  const bool overlap = !coincide(values, out) && may_overlap(values, out);
-  write_result(operation_, out, overlap, [&](const View& target) {
-    operation_.run(SegmentSoftmaxTask{entries_, entries_of(values), entries_of(target), grouping_,
-                                      verified_ ? nullptr : findings_, coalesced_});
-  });
+void run_arranged(Operation& operation, const Arrangement& arrangement, SegmentTask task) {
+  task.grouping = arrangement.grouping;
+  const int64_t capacity = table_capacity(operation, task.count, task.width(), task.precision);
+  const bool has_table = !arrangement.in_order && task.grouping.index.data != nullptr;
+  // A dry call cannot know the order or the number of segments, so it takes room for both methods.
+  if (operation.dry && has_table && capacity >= 0) {
+    TableTask table{task};
+    table.grouping.count = std::min(table.grouping.count, capacity);
+    operation.run(table);
+  }
+  if (!operation.dry && has_table && task.grouping.count <= capacity) {
+    operation.run(TableTask{task});
+  } else {
+    operation.run(task);
+  }
+  if constexpr (gpu::built) {
+    if (arrangement.unread && operation.device.type != DeviceType::cpu)
+      gpu::run(operation, SpoilTask{arrangement.findings, arrangement.needs_order, task.out.all});
+  }
 }
 
 }  // namespace onepass

@@ -1,46 +1,31 @@
-// From pointers, indices or coordinates to a Grouping, with their checks.
+// From a pattern to a Grouping, by the method that suits the values.
 #pragma once
 
-#include "core/tasks.h"
-#include "ops/operation.h"
+#include "ops/pattern.h"
 
 namespace onepass {
 
-// Use: mark_pointers and mark_keys as needed, then verify, then sort_by unless that is not needed.
-class GroupingBuilder {
- public:
-  GroupingBuilder(Operation& operation, int64_t entries);
-
-  void mark_pointers(const View& ptr);
-  // With `coalesced`, the keys must rise strictly from one entry to the next.
-  void mark_keys(std::span<const Key> keys, const char* name, bool coalesced);
-
-  // The call's one wait. It throws for the first bad pointer or key, and returns whether the keys
-  // are known to be in order.
-  bool verify();
-
-  // Groups the entries that agree in all keys with `groups` set, wherever they are.
-  void sort_by(std::span<const Key> keys);
-
-  void softmax(const View& values, const View& out);
-
- private:
-  int64_t read_index(const View& array, int64_t position);
-  void explain_pointers(int64_t position);
-  void explain_keys(int64_t position);
-  [[nodiscard]] size_t head_bytes() const;
-
-  Operation& operation_;
-  int64_t entries_;
-  Grouping grouping_;
-  Findings* findings_ = nullptr;
-  bool verified_ = false;
-  int key_bits_ = 63;
-
-  const View* ptr_ = nullptr;
-  std::span<const Key> keys_;
-  const char* key_name_ = nullptr;
-  bool coalesced_ = false;
+// What groups are wanted for.
+struct Use {
+  int64_t width;
+  DType precision;
+  bool numbered;  // Whether some array has a row for each segment.
 };
+
+struct Arrangement {
+  Grouping grouping = {};
+  bool in_order = true;  // Whether each group's entries lie side by side.
+  bool numbered = true;  // Whether the index, if there is one, counts the caller's segments.
+  const Findings* findings = nullptr;
+  // Set if nobody could wait for the findings. A sparse pattern `needs_order`.
+  bool unread = false;
+  bool needs_order = false;
+};
+
+// Without a use, the result serves any.
+Arrangement arrange(Operation& operation, const Pattern& pattern, const std::optional<Use>& use);
+
+// Runs the task with that grouping.
+void run_arranged(Operation& operation, const Arrangement& arrangement, SegmentTask task);
 
 }  // namespace onepass

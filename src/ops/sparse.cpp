@@ -1,126 +1,150 @@
-#include "onepass/sparse.hpp"
+#include "ops/sparse.h"
 
-#include "ops/grouping.h"
+#include "ops/segments.h"
 
 namespace onepass {
 namespace {
 
-Arguments check_values(const char* function, const View& values) {
-  Arguments arguments(function);
-  arguments.floats("values", values);
-  if (values.rank() == 0) arguments.reject("values must have shape (entries, ...), got ()");
-  return arguments;
-}
-
-void check_out(Arguments& arguments, const View& values, const View& out) {
-  arguments.floats("out", out);
-  arguments.result(out, values.shape);
-}
-
-Key check_key(Arguments& arguments, const char* name, const View& key, int64_t limit,
-              const View& values) {
-  arguments.indices(name, key);
-  if (key.size() != values.shape[0]) {
-    arguments.reject(name, " has length ", key.size(), ", but values has ", values.shape[0],
-                     " entries");
-  }
-  return {merged(key), limit};
-}
-
-void check_ptr(Arguments& arguments, const View& ptr, std::optional<int64_t> groups,
-               const char* kind) {
-  arguments.indices("ptr", ptr);
-  if (ptr.size() == 0) arguments.reject("ptr is empty, but must start at 0");
-  if (groups && ptr.size() - 1 != *groups) {
-    arguments.reject("ptr has length ", ptr.size(), ", but needs one more than the ", *groups, " ",
-                     kind);
-  }
-}
-
-int check_pattern(const Arguments& arguments, const Dims& shape, int64_t axis) {
-  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; })) {
-    arguments.reject("shape must not be negative, got ", shape);
-  }
-  return normalize_axis(arguments.function, axis, shape);
+Entries entries_of(const View& view) {
+  return {merged(view), view.byte_strides[0], merged(drop_axes(view, 1))};
 }
 
 }  // namespace
 
-void segment_softmax(const View& values, const ByPtr& segments, const View& out,
-                     const Context& context) {
-  Arguments arguments = check_values("segment_softmax", values);
-  check_ptr(arguments, segments.ptr, segments.num_segments, "segments");
-  check_out(arguments, values, out);
+const char* name_of(Reduction reduction, bool sparse, bool backward) {
+  static constexpr const char* names[][3] = {
+      {"segment_softmax", "sparse_softmax", "segment_softmax_backward"},
+      {"segment_log_softmax", "sparse_log_softmax", "segment_log_softmax_backward"},
+      {"segment_logsumexp", "segment_logsumexp", "segment_logsumexp_backward"},
+      {"segment_sum", "segment_sum", "segment_sum_backward"}};
+  return names[static_cast<int>(reduction)][backward ? 2 : sparse ? 1 : 0];
+}
 
+Arguments check_values(const char* function, const char* name, const View& values) {
+  Arguments arguments(function);
+  arguments.floats(name, values);
+  if (values.rank() == 0) arguments.reject(name, " must have shape (entries, ...), got ()");
+  return arguments;
+}
+
+SegmentTask plan_segments(Reduction reduction, const View& values, const View* grad,
+                          const View& out) {
+  const bool numbered = reduction >= Reduction::logsumexp;
+  const bool projects = reduction == Reduction::sum || (grad != nullptr && !numbered);
+  const bool given = grad != nullptr && numbered;
+  return {
+      projects ? RowFamily::project : RowFamily::normalize,
+      std::max({DType::float32, values.dtype, out.dtype, (grad != nullptr ? *grad : out).dtype}),
+      // The gradient of log_softmax begins with the plain sum of y.
+      {.logarithm = reduction == Reduction::log_softmax || reduction == Reduction::sum,
+       .given_planes = given ? 1 : 0},
+      numbered && grad == nullptr,
+      values.shape[0],
+      entries_of(values),
+      projects ? entries_of(grad != nullptr ? *grad : values) : Entries{},
+      given ? entries_of(*grad) : Entries{},
+      entries_of(out),
+      {}};
+}
+
+void reduce_segments(Reduction reduction, const View& values, const View* grad,
+                     const Groups& groups, const View& out, const Context& context) {
+  const bool sparse =
+      std::holds_alternative<Along<Coo>>(groups) || std::holds_alternative<Along<Csr>>(groups);
+  const char* const function = name_of(reduction, sparse, grad != nullptr);
+  const bool numbered = reduction >= Reduction::logsumexp;
+  Arguments arguments =
+      check_values(function, grad != nullptr && !numbered ? "y" : "values", values);
+  Pattern pattern = check_groups(arguments, groups, values.shape[0]);
+  if (grad != nullptr) arguments.floats("grad", *grad);
+  arguments.floats("out", out);
+  const View& by_segment = grad != nullptr ? *grad : out;
+  if (numbered && !pattern.count && !pattern.sparse) {
+    pattern.count = pattern.keys[0].limit = by_segment.rank() > 0 ? by_segment.shape[0] : 0;
+  }
+  const Dims result_shape =
+      numbered ? with_rows(values.shape, pattern.count.value_or(0)) : values.shape;
+  if (numbered && (pattern.sparse || (pattern.prebuilt != nullptr &&
+                                      !load_segments(function, *pattern.prebuilt).numbered))) {
+    arguments.reject("the groups of a sparse pattern have no numbers to give a result's rows");
+  }
+  if (grad != nullptr) arguments.shape("grad", *grad, result_shape);
+  arguments.result(out, grad != nullptr ? values.shape : result_shape);
+
+  const auto disturbs = [&](const View& input, bool in_place) {
+    return !(in_place && coincide(input, out)) && may_overlap(input, out);
+  };
+  const bool overlap = disturbs(values, !numbered || grad != nullptr) ||
+                       (grad != nullptr && disturbs(*grad, !numbered)) ||
+                       std::ranges::any_of(pattern.keys, [&](const Key& key) {
+                         return disturbs(key.values, false);
+                       });
   execute(arguments, context, [&](Operation& operation) {
-    GroupingBuilder groups(operation, values.shape[0]);
-    groups.mark_pointers(segments.ptr);
-    groups.verify();
-    groups.softmax(values, out);
+    SegmentTask task = plan_segments(reduction, values, grad, out);
+    const Arrangement found =
+        arrange(operation, pattern, Use{task.width(), task.precision, numbered});
+    if (out.size() == 0) return;
+    if (values.size() == 0) return fill(operation, task.empty_total(), out);
+    write_result(operation, out, overlap, [&](const View& target) {
+      if (overlap) task.out = entries_of(target);
+      run_arranged(operation, found, task);
+    });
   });
 }
 
-void segment_softmax(const View& values, const ByIndex& segments, const View& out,
+void segment_softmax(const View& values, const Groups& groups, const View& out,
                      const Context& context) {
-  Arguments arguments = check_values("segment_softmax", values);
-  const int64_t limit = segments.num_segments.value_or(largest<int64_t>);
-  if (limit < 0) arguments.reject("num_segments must not be negative, got ", limit);
-  const Key keys[] = {check_key(arguments, "index", segments.index, limit, values)};
-  check_out(arguments, values, out);
+  reduce_segments(Reduction::softmax, values, nullptr, groups, out, context);
+}
 
-  execute(arguments, context, [&](Operation& operation) {
-    GroupingBuilder groups(operation, values.shape[0]);
-    groups.mark_keys(keys, "index", false);
-    if (!groups.verify()) groups.sort_by(keys);
-    groups.softmax(values, out);
-  });
+void segment_log_softmax(const View& values, const Groups& groups, const View& out,
+                         const Context& context) {
+  reduce_segments(Reduction::log_softmax, values, nullptr, groups, out, context);
+}
+
+void segment_logsumexp(const View& values, const Groups& groups, const View& out,
+                       const Context& context) {
+  reduce_segments(Reduction::logsumexp, values, nullptr, groups, out, context);
+}
+
+void segment_sum(const View& values, const Groups& groups, const View& out,
+                 const Context& context) {
+  reduce_segments(Reduction::sum, values, nullptr, groups, out, context);
+}
+
+void segment_softmax_backward(const View& y, const View& grad, const Groups& groups,
+                              const View& out, const Context& context) {
+  reduce_segments(Reduction::softmax, y, &grad, groups, out, context);
+}
+
+void segment_log_softmax_backward(const View& y, const View& grad, const Groups& groups,
+                                  const View& out, const Context& context) {
+  reduce_segments(Reduction::log_softmax, y, &grad, groups, out, context);
+}
+
+void segment_logsumexp_backward(const View& values, const View& grad, const Groups& groups,
+                                const View& out, const Context& context) {
+  reduce_segments(Reduction::logsumexp, values, &grad, groups, out, context);
 }
 
 void sparse_softmax(const View& values, const Coo& pattern, int64_t axis, const View& out,
                     const Context& context) {
-  Arguments arguments = check_values("sparse_softmax", values);
-  const int rank = pattern.shape.size();
-  const int along = check_pattern(arguments, pattern.shape, axis);
-  if (std::ssize(pattern.coordinates) != rank) {
-    arguments.reject("shape ", pattern.shape, " needs ", rank, " arrays of coordinates, got ",
-                     pattern.coordinates.size());
-  }
-  std::vector<Key> keys;
-  keys.reserve(rank);
-  for (int i = 0; i < rank; ++i) {
-    keys.push_back(
-        check_key(arguments, "coordinates", pattern.coordinates[i], pattern.shape[i], values));
-  }
-  keys[along].groups = false;
-  check_out(arguments, values, out);
-
-  execute(arguments, context, [&](Operation& operation) {
-    GroupingBuilder groups(operation, values.shape[0]);
-    groups.mark_keys(keys, "coordinates", true);
-    groups.verify();
-    if (along != rank - 1) groups.sort_by(keys);
-    groups.softmax(values, out);
-  });
+  reduce_segments(Reduction::softmax, values, nullptr, Along<Coo>{pattern, axis}, out, context);
 }
 
 void sparse_softmax(const View& values, const Csr& pattern, int64_t axis, const View& out,
                     const Context& context) {
-  Arguments arguments = check_values("sparse_softmax", values);
-  if (pattern.shape.size() != 2) arguments.reject("a CSR shape has two axes, got ", pattern.shape);
-  const int along = check_pattern(arguments, pattern.shape, axis);
-  check_ptr(arguments, pattern.ptr, pattern.shape[0], "rows");
-  Key keys[] = {check_key(arguments, "columns", pattern.columns, pattern.shape[1], values)};
-  keys[0].groups = along == 0;
-  check_out(arguments, values, out);
+  reduce_segments(Reduction::softmax, values, nullptr, Along<Csr>{pattern, axis}, out, context);
+}
 
-  execute(arguments, context, [&](Operation& operation) {
-    GroupingBuilder groups(operation, values.shape[0]);
-    groups.mark_pointers(pattern.ptr);
-    groups.mark_keys(keys, "columns", true);
-    groups.verify();
-    if (along == 0) groups.sort_by(keys);
-    groups.softmax(values, out);
-  });
+void sparse_log_softmax(const View& values, const Coo& pattern, int64_t axis, const View& out,
+                        const Context& context) {
+  reduce_segments(Reduction::log_softmax, values, nullptr, Along<Coo>{pattern, axis}, out, context);
+}
+
+void sparse_log_softmax(const View& values, const Csr& pattern, int64_t axis, const View& out,
+                        const Context& context) {
+  reduce_segments(Reduction::log_softmax, values, nullptr, Along<Csr>{pattern, axis}, out, context);
 }
 
 }  // namespace onepass

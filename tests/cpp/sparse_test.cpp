@@ -1,137 +1,62 @@
 #include <deque>
-#include <map>
 #include <set>
 
-#include "harness.h"
+#include "groups.h"
 
 namespace onepass::test {
 namespace {
 
-constexpr DType index_types[] = {DType::int32, DType::int64};
+using Points = std::vector<Values>;
 
-// `groups` has a label for each entry.
-template <class Label>
-Values reference(const Values& values, const std::vector<Label>& groups) {
-  Values result(values.size());
-  if (groups.empty()) return result;
-  const size_t width = values.size() / groups.size();
-  std::map<Label, std::vector<size_t>> members;
-  for (size_t entry = 0; entry < groups.size(); ++entry) members[groups[entry]].push_back(entry);
-  for (const auto& [label, entries] : members) {
-    for (size_t column = 0; column < width; ++column) {
-      Values group;
-      for (const size_t entry : entries) group.push_back(values[entry * width + column]);
-      const double top = std::ranges::max(group);
-      for (double& value : group) value -= top;
-      const double total = logsumexp_of(group);
-      for (size_t i = 0; i < group.size(); ++i)
-        result[entries[i] * width + column] = std::exp(group[i] - total);
-    }
+Points random_points(const Dims& shape, int64_t count) {
+  Points points(count);
+  for (Values& point : points) {
+    for (const int64_t extent : shape)
+      point.push_back(static_cast<double>(random_int(0, extent - 1)));
   }
-  return result;
+  return points;
 }
 
-void expect_softmax(const Array& out, const Values& expected) {
-  const bool wide = out.view.dtype == DType::float64;
-  expect_near(out, expected,
-              {.ulps = 0.5, .relative = wide ? 2e-14 : 4e-6, .absolute = wide ? 1e-300 : 2e-38});
+Points coalesced(const Points& points) {
+  const std::set<Values> unique(points.begin(), points.end());
+  return {unique.begin(), unique.end()};
 }
 
-Array index_array(const Values& values, Layout layout = Layout::dense) {
-  return {pick(index_types), {std::ssize(values)}, values, layout};
-}
+// The arrays of both layouts. For CSR, the points are in the order of their rows, and each matrix
+// of a batch has equally many.
+class Pattern {
+ public:
+  Coo coo;
+  Csr csr;
+  std::deque<Array> arrays;
 
-// Empty groups, groups of one, heavy tails and hubs, by turns.
-Values random_pointers(int64_t entries, int kind) {
-  Values ptr{0};
-  for (int64_t next = 0; next < entries; ptr.push_back(static_cast<double>(next))) {
-    const int64_t lengths[] = {1,
-                               random_int(0, 20),
-                               random_int(0, 9) == 0 ? 3 : 0,
-                               entries / random_int(1, entries),
-                               random_int(0, 30) == 0 ? entries / 2 + 1 : 2,
-                               64 * random_int(0, 64),
-                               entries};
-    next = std::min(entries, next + lengths[kind % std::size(lengths)]);
-  }
-  return ptr;
-}
-
-Values index_for(const Values& ptr) {
-  Values index;
-  for (size_t i = 1; i < ptr.size(); ++i)
-    index.resize(static_cast<size_t>(ptr[i]), static_cast<double>(i - 1));
-  return index;
-}
-
-void check_segments(const Dims& shape, int kind, DType dtype, Layout layout) {
-  INFO(text(dtype, shape, ", groups of kind ", kind, ", layout ", static_cast<int>(layout)));
-  const Values ptr = random_pointers(shape[0], kind);
-  Values index = index_for(ptr);
-  Values numbers = random_values(View(nullptr, dtype, shape).size());
-  for (size_t i = 0; i < numbers.size(); i += 37) numbers[i] = -inf;
-  if (!numbers.empty() && random_int(0, 3) == 0)
-    numbers[random_int(0, std::ssize(numbers) - 1)] = pick(std::array{inf, nan});
-  const Array values(dtype, shape, numbers, layout);
-  const Array by_ptr(dtype, shape, layout);
-  segment_softmax(values, ByPtr{index_array(ptr, layout)}, by_ptr);
-  expect_softmax(by_ptr, reference(values.values, index));
-
-  if (random_int(0, 3) > 0) std::ranges::shuffle(index, generator());
-  segment_softmax(values, ByIndex{index_array(index, layout)}, values);
-  expect_softmax(values, reference(values.values, index));
-}
-
-TEST_CASE("segment_softmax: every length from 0 to 1100") {
-  on_each_backend([] {
-    for (int length = 0; length <= 1100; ++length)
-      check_segments({length}, length, pick(float_types), Layout::dense);
-  });
-}
-
-TEST_CASE("segment_softmax: groups of every kind, across tiles, with several heads") {
-  const Dims shapes[] = {{70001},      {8192},     {9000, 2}, {6000, 3},    {4096, 8},
-                         {1500, 3, 3}, {9000, 16}, {700, 17}, {300, 2, 70}, {5, 0}};
-  on_each_backend([&] {
-    for (const Dims& shape : shapes) {
-      for (int kind = 0; kind < 7; ++kind)
-        check_segments(shape, kind, pick(float_types), pick(layouts));
+  Pattern(const Dims& shape, const Points& points) {
+    const DType dtype = DType::int64;
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      Values along;
+      for (const Values& point : points) along.push_back(point[axis]);
+      views_.push_back(arrays.emplace_back(axis % 2 == 0 ? dtype : DType::int32,
+                                           Dims{std::ssize(points)}, along, pick(layouts)));
     }
-  });
-}
+    coo = {shape, views_};
+    if (shape.size() != 2 && shape.size() != 3) return;
+    const int64_t batch = shape.size() == 3 ? shape[0] : 1, rows = shape[shape.size() - 2];
+    Values ptr(batch * (rows + 1));
+    for (const Values& point : points) {
+      const auto first = static_cast<int64_t>(shape.size() == 3 ? point[0] : 0) * (rows + 1);
+      for (auto row = static_cast<int64_t>(point.end()[-2]) + 1; row <= rows; ++row)
+        ++ptr[first + row];
+    }
+    csr = {shape, arrays.emplace_back(DType::int32, Dims{std::ssize(ptr)}, ptr), views_.back()};
+  }
 
-TEST_CASE("segment_softmax: known answers") {
-  on_each_backend([] {
-    const Array out(DType::float32, {3});
-    segment_softmax(Array(DType::float32, {3}, {90, -200, -201}), ByIndex{index_array({0, 1, 1})},
-                    out);
-    expect_near(out, {1, 0.731059, 0.268941}, {.absolute = 1e-6});
-    const Array far(DType::int64, {3}, {0x1p60, 5, 0x1p60});
-    segment_softmax(Array(DType::float32, {3}, {-1e9, -inf, -1e9}), ByIndex{far}, out);
-    expect_same(out.read(), {0.5, nan, 0.5});
+ private:
+  std::vector<View> views_;
+};
 
-    const Array zeros(DType::float16, {5000}, Values(5000));
-    segment_softmax(zeros, ByPtr{index_array({0, 5000})}, zeros);
-    expect_near(zeros, Values(5000, 0.0002), {});
-  });
-}
-
-TEST_CASE("segment_softmax: the same bits on any number of threads") {
-  on_each_backend([] {
-    const int threads = num_threads();
-    Values index = index_for(random_pointers(300000, 4));
-    std::ranges::shuffle(index, generator());
-    const Array groups = index_array(index);
-    const Array values(DType::float32, {300000}, random_values(300000));
-    const Array one(DType::float32, {300000}), many(DType::float32, {300000});
-    set_num_threads(1);
-    segment_softmax(values, ByIndex{groups}, one);
-    set_num_threads(3);
-    segment_softmax(values, ByIndex{groups}, many);
-    set_num_threads(threads);
-    expect_same(many.read(), one.read());
-    expect_softmax(many, reference(values.values, index));
-  });
+Points groups_along(Points points, int axis) {
+  for (Values& point : points) point[axis] = 0;
+  return points;
 }
 
 TEST_CASE("sparse_softmax: COO of any rank on any axis, and CSR on both") {
@@ -140,42 +65,95 @@ TEST_CASE("sparse_softmax: COO of any rank on any axis, and CSR on both") {
       Dims shape;
       while (shape.size() < (round % 2 == 0 ? 2 : round / 2 % 4 + 1))
         shape.push_back(random_int(1, 90));
-      std::set<Values> unique;
-      for (int64_t i = round < 4 ? 0 : random_int(1, 6000); i > 0; --i) {
-        Values point;
-        for (const int64_t extent : shape)
-          point.push_back(static_cast<double>(random_int(0, extent - 1)));
-        unique.insert(point);
-      }
-      const int64_t count = std::ssize(unique);
-      std::deque<Array> arrays;
-      std::vector<View> coordinates;
-      for (int axis = 0; axis < shape.size(); ++axis) {
-        Values along;
-        for (const Values& point : unique) along.push_back(point[axis]);
-        coordinates.push_back(
-            arrays.emplace_back(pick(index_types), Dims{count}, along, pick(layouts)));
-      }
-      const Array values(pick(float_types), {count}, random_values(count));
+      const Points points = coalesced(random_points(shape, round < 4 ? 0 : random_int(1, 6000)));
+      const Pattern pattern(shape, points);
+      const Dims size{std::ssize(points), round % 3 + 1};
+      const Array values(pick(float_types), size, random_values(size[0] * size[1]));
       for (int axis = 0; axis < shape.size(); ++axis) {
         INFO(text(shape, " along ", axis));
-        std::vector<Values> groups(unique.begin(), unique.end());
-        for (Values& point : groups) point[axis] = 0;
-        const Array out(values.view.dtype, {count});
-        sparse_softmax(values, Coo{shape, coordinates}, axis, out);
-        expect_softmax(out, reference(values.values, groups));
+        const Values logs = log_softmax_in(values.values, groups_along(points, axis));
+        const Array out(values.view.dtype, size), again(values.view.dtype, size);
+        sparse_softmax(values, pattern.coo, axis, out);
+        expect_within(out, exp_of(logs));
+        segment_log_softmax(values, Segments::along(pattern.coo, axis), again);
+        expect_within(again, logs, 1);
         if (shape.size() != 2) continue;
-
-        Values ptr(shape[0] + 1);
-        for (size_t row = 0; row < ptr.size(); ++row) {
-          ptr[row] = static_cast<double>(
-              std::ranges::lower_bound(arrays[0].values, static_cast<double>(row)) -
-              arrays[0].values.begin());
-        }
-        const Array csr_out(values.view.dtype, {count});
-        sparse_softmax(values, Csr{shape, index_array(ptr), coordinates[1]}, axis - 2, csr_out);
-        expect_same(csr_out.read(), out.read());
+        sparse_softmax(values, pattern.csr, axis - 2, again);
+        expect_same(again.read(), out.read());
       }
+    }
+  });
+}
+
+TEST_CASE("sparse_softmax: a batch of CSR matrices on both axes") {
+  on_each_backend([] {
+    for (const Dims& shape : {Dims{3, 20, 30}, Dims{40, 7, 100000}, Dims{1, 30, 30}}) {
+      Points points;
+      for (int64_t matrix = 0; matrix < shape[0]; ++matrix) {
+        Points own = coalesced(random_points({1, shape[1], shape[2]}, 300));
+        own.resize(150);
+        for (Values& point : own) point[0] = static_cast<double>(matrix);
+        points.insert(points.end(), own.begin(), own.end());
+      }
+      const Pattern pattern(shape, points);
+      const Array values(DType::float32, {std::ssize(points)}, random_values(std::ssize(points))),
+          out(DType::float32, {std::ssize(points)});
+      for (const int axis : {1, 2}) {
+        sparse_log_softmax(values, pattern.csr, axis, out);
+        expect_within(out, log_softmax_in(values.values, groups_along(points, axis)), 1);
+      }
+    }
+    const Array values(DType::float32, {4}, Values(4)), columns = index_array({0, 1, 0, 1});
+    const auto reject = [&](const Values& ptr, int axis, const char* message) {
+      expect_error(ErrorCode::value, text("sparse_softmax: ", message), [&] {
+        sparse_softmax(values, Csr{{2, 1, 2}, index_array(ptr), columns}, axis, values);
+      });
+    };
+    reject({0, 1, 0, 2}, 2, "ptr[0, 1] is 1, but ptr must end at the number of entries, 2");
+    reject({0, 2, 1, 2}, 2, "ptr[1, 0] is 1, but ptr must start at 0");
+    reject({0, 2, 0, 2}, 0, "axis 0 is a batch axis");
+  });
+}
+
+// Of whole numbers, which any order of addition gets exactly.
+std::map<Values, double> sum_by_point(const Points& points, Values& values) {
+  std::map<Values, double> sums;
+  for (const Values& point : points)
+    sums[point] += values.emplace_back(static_cast<double>(random_int(-9, 9)));
+  return sums;
+}
+
+TEST_CASE("coalesce and match_entries: duplicates in any order, in COO and CSR") {
+  on_each_backend([] {
+    for (const int64_t count : {0, 1, 63, 5000, 40000}) {
+      const Dims shape = count == 5000 ? Dims{9, 2, 50, 7} : Dims{40, count / 20 + 3};
+      Points points = random_points(shape, count);
+      if (shape.size() == 2)
+        std::ranges::stable_sort(points, {}, [](auto& point) { return point[0]; });
+      Values numbers, expected, matched;
+      std::map<Values, double> sums = sum_by_point(points, numbers);
+      for (const auto& [point, sum] : sums) expected.push_back(sum);
+      const Points others = coalesced(random_points(shape, 700));
+      for (const Values& point : others) matched.push_back(sums.contains(point) ? sums[point] : 0);
+      const Pattern given(shape, points), unique(shape, coalesced(points)), wanted(shape, others);
+      const Array values(pick(float_types), {count}, numbers, pick(layouts));
+
+      const auto check = [&](auto layout, size_t first_array) {
+        const Pattern result(shape, Points(count, Values(shape.size())));
+        const Array out(DType::float32, {count}), found(DType::float32, {std::ssize(others)});
+        REQUIRE(coalesce(values, given.*layout, result.*layout, out) == std::ssize(expected));
+        const auto expect_start = [](const Array& array, const Values& start) {
+          const Values all = array.read();
+          expect_same(Values(all.begin(), all.begin() + std::ssize(start)), start);
+        };
+        expect_start(out, expected);
+        for (int i = 0; i < shape.size(); ++i)
+          expect_start(result.arrays[first_array + i], unique.arrays[first_array + i].values);
+        match_entries(values, given.*layout, wanted.*layout, found);
+        expect_within(found, matched);
+      };
+      check(&Pattern::coo, 0);
+      if (shape.size() == 2) check(&Pattern::csr, 1);
     }
   });
 }

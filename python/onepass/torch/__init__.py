@@ -3,5 +3,6 @@
 from . import _reductions, _softmax, _weighted  # noqa: F401
 from ._cross_entropy import cross_entropy
 from ._linear import linear_token_logprobs
+from ._pyg import edge_softmax, patch_pyg
 
-__all__ = ["cross_entropy", "linear_token_logprobs"]
+__all__ = ["cross_entropy", "edge_softmax", "linear_token_logprobs", "patch_pyg"]

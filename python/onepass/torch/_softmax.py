@@ -10,6 +10,9 @@ from .. import _core
 from ._arguments import deliver, reduced_axes, result_dtype, wide_dtype
 from ._operator import Call, Operator, is_traced
 
+# The sum of each row or group, in a shape that broadcasts over it.
+Total = Callable[[Tensor], Tensor]
+
 
 def _define(name: str, second: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., Tensor]:
     kernel, backward_kernel = getattr(_core, name), getattr(_core, f"{name}_backward")
@@ -34,7 +37,12 @@ def _define(name: str, second: Callable[..., tuple[Tensor, Tensor]]) -> Callable
 
     def second_derivative(call: Call, outer: Tensor) -> dict[str, Tensor]:
         wide = wide_dtype(call.y)
-        y, grad = second(call.y.to(wide), call.grad.to(wide), outer.to(wide), call.axis)
+        y, grad = second(
+            call.y.to(wide),
+            call.grad.to(wide),
+            outer.to(wide),
+            lambda x: x.sum(call.axis, keepdim=True),
+        )
         return {"y": y, "grad": grad}
 
     forward.differentiate(first_derivative, saves=("result",))
@@ -48,18 +56,20 @@ def _define(name: str, second: Callable[..., tuple[Tensor, Tensor]]) -> Callable
     return function
 
 
-def _softmax_second(y: Tensor, grad: Tensor, outer: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def softmax_second(y: Tensor, grad: Tensor, outer: Tensor, total: Total) -> tuple[Tensor, Tensor]:
     """The gradients in y and grad of y * (grad - sum(grad * y))."""
-    mean_grad = (grad * y).sum(axis, keepdim=True)
-    mean_outer = (outer * y).sum(axis, keepdim=True)
+    mean_grad = total(grad * y)
+    mean_outer = total(outer * y)
     return outer * (grad - mean_grad) - grad * mean_outer, y * (outer - mean_outer)
 
 
-def _log_softmax_second(y: Tensor, grad: Tensor, outer: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def log_softmax_second(
+    y: Tensor, grad: Tensor, outer: Tensor, total: Total
+) -> tuple[Tensor, Tensor]:
     """The gradients in y and grad of grad - exp(y) * sum(grad)."""
     weighted = outer * y.exp()
-    return -weighted * grad.sum(axis, keepdim=True), outer - weighted.sum(axis, keepdim=True)
+    return -weighted * total(grad), outer - total(weighted)
 
 
-softmax = _define("softmax", _softmax_second)
-log_softmax = _define("log_softmax", _log_softmax_second)
+softmax = _define("softmax", softmax_second)
+log_softmax = _define("log_softmax", log_softmax_second)

@@ -8,8 +8,6 @@
 
 namespace onepass::gpu {
 
-#include "math/rows-inl.h"
-
 // False if the task does not suit the method.
 bool run_held(Call& call, const RowTask& task);
 void run_streamed(Call& call, const RowTask& task);

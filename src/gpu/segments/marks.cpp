@@ -1,5 +1,5 @@
 // One pass over pointers or keys that checks them and marks where groups start.
-#include "gpu/storage.h"
+#include "gpu/segments/index_array.h"
 
 namespace onepass::gpu {
 namespace {
@@ -16,27 +16,6 @@ ONEPASS_DEVICE void raise_finding(const Block& block, int lanes, uint64_t* excha
                        [](uint64_t a, uint64_t b) { return a < b ? b : a; });
   if (block.thread() % lanes == 0 && value != 0) atomic_max(finding, value);
 }
-
-struct IndexArray {
-  const std::byte* data;
-  int64_t stride;
-  DType dtype;
-
-  // values[i] is the element at start + position(i).
-  template <int count, class Position>
-  ONEPASS_DEVICE void read(int64_t (&values)[count], int64_t start,
-                           const Position& position) const {
-    const std::byte* const base = data + start * stride;
-    const auto read_as = [&](auto index) {
-      ONEPASS_UNROLL
-      for (int i = 0; i < count; ++i)
-        values[i] = load<decltype(index)>(base + position(i) * stride);
-    };
-    dtype == DType::int64 ? read_as(int64_t{}) : read_as(int32_t{});
-  }
-};
-
-IndexArray index_array(const View& view) { return {view.data, view.byte_strides[0], view.dtype}; }
 
 // A thread takes neighbouring pointers, which mostly point into one word of the heads.
 struct PointersKernel : KernelOf<> {
@@ -110,11 +89,10 @@ struct KeysKernel : KernelOf<> {
     if (findings == nullptr) return;
     raise_finding(block, block_threads, shared.exchange[0], &findings->bad_key, found.bad_key);
     raise_finding(block, block_threads, shared.exchange[1], &findings->unsorted, found.unsorted);
-    raise_finding(block, block_threads, shared.exchange[2], &findings->key_bits,
-                  highest_bit(found.key_bits | 1) + 1);
+    raise_finding(block, block_threads, shared.exchange[2], &findings->largest_key,
+                  found.largest_key);
   }
 
-  // Gathers all keys, or-ed together, in found.key_bits.
   template <class Block>
   ONEPASS_DEVICE void mark_tile(const Block& block, int64_t start, Findings& found) const {
     const int last = static_cast<int>(least<int64_t>(tile, count - start)) - 1;
@@ -142,7 +120,7 @@ struct KeysKernel : KernelOf<> {
         if (value < values[2 * i + 1]) falls |= tied & 1U << i;
         if (value != values[2 * i + 1]) changes |= 1U << i;
         if (static_cast<uint64_t>(value) >= static_cast<uint64_t>(key.limit)) invalid |= 1U << i;
-        found.key_bits |= static_cast<uint64_t>(value);
+        if (static_cast<uint64_t>(value) > found.largest_key) found.largest_key = value;
       }
       tied &= ~changes;
       if (key.groups) starts |= changes;
@@ -169,39 +147,13 @@ struct KeysKernel : KernelOf<> {
   }
 };
 
-template <class I>
-struct TakeKeysKernel : KernelOf<> {
-  IndexArray source;
-  int64_t count;
-  bool start;
-  I* order;
-  I* keys;
-
-  template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    const int64_t first = block.index() * tile + block.thread();
-    int64_t values[items_per_thread];
-    source.read(values, 0, [&](int i) -> int64_t {
-      const int64_t position = least(first + i * block_threads, count - 1);
-      return start ? position : order[position];
-    });
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) {
-      const int64_t position = first + i * block_threads;
-      if (position >= count) continue;
-      keys[position] = static_cast<I>(values[i]);
-      if (start) order[position] = static_cast<I>(position);
-    }
-  }
-};
-
 }  // namespace
 
 void run(Call& call, const MarkPointersTask& task) {
   const int64_t count = task.ptr.size();
   launch(call, ceil_div(count, tile),
          PointersKernel{{},
-                        index_array(task.ptr),
+                        task.ptr,
                         count,
                         task.entries,
                         reinterpret_cast<uint32_t*>(task.heads),
@@ -217,21 +169,8 @@ void run(Call& call, const MarkKeysTask& task) {
                     task.findings,
                     {}};
   for (const Key& key : task.keys)
-    kernel.keys[kernel.key_count++] = {index_array(key.values), key.limit, key.groups};
+    kernel.keys[kernel.key_count++] = {key.values, key.limit, key.groups};
   launch(call, ceil_div(kernel.count, KeysKernel::tiles_per_block * tile), kernel);
-}
-
-void run(Call& call, const TakeKeysTask& task) {
-  with_index_type(task.keys.dtype, [&](auto index) {
-    using I = decltype(index);
-    launch(call, ceil_div(task.keys.size(), tile),
-           TakeKeysKernel<I>{{},
-                             index_array(task.source),
-                             task.keys.size(),
-                             task.start,
-                             reinterpret_cast<I*>(task.order.data),
-                             reinterpret_cast<I*>(task.keys.data)});
-  });
 }
 
 }  // namespace onepass::gpu

@@ -1,8 +1,8 @@
 // A stable radix sort of keys with their positions, lowest digit first. For each digit, every part
 // of the input is counted and then moved by one thread: two reads and one write.
-#include <numeric>
 #include <utility>
 
+#include "core/layout.h"
 #include "core/threads.h"
 #include "cpu/cpu.h"
 
@@ -13,11 +13,6 @@ namespace {
 constexpr int max_digit_bits = 11;
 // Enough for the cores of a large machine.
 constexpr int64_t max_parts = 128;
-
-template <class I>
-I* array_of(const View& view) {
-  return reinterpret_cast<I*>(view.data);
-}
 
 template <class I>
 void sort_pairs(Call& call, const SortTask& task) {
@@ -68,31 +63,10 @@ void sort_pairs(Call& call, const SortTask& task) {
   }
 }
 
-template <class I, class Given>
-void take_keys(const TakeKeysTask& task, int64_t begin, int64_t end) {
-  I* const order = array_of<I>(task.order);
-  I* const keys = array_of<I>(task.keys);
-  const std::byte* const source = task.source.data;
-  const int64_t stride = task.source.byte_strides[0];
-  if (task.start) std::iota(order + begin, order + end, static_cast<I>(begin));
-  for (int64_t i = begin; i < end; ++i) {
-    keys[i] = static_cast<I>(load_unaligned<Given>(source + order[i] * stride));
-  }
-}
-
 }  // namespace
 
 void run(Call& call, const SortTask& task) {
   with_index_type(task.keys.dtype, [&]<class I>(I) { sort_pairs<I>(call, task); });
-}
-
-void run(Call& call, const TakeKeysTask& task) {
-  parallel_for(call, task.keys.size(), elements_per_task, [&](int64_t begin, int64_t end) {
-    with_index_type(task.keys.dtype, [&]<class I>(I) {
-      with_index_type(task.source.dtype,
-                      [&]<class Given>(Given) { take_keys<I, Given>(task, begin, end); });
-    });
-  });
 }
 
 }  // namespace onepass::cpu

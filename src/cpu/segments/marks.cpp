@@ -7,7 +7,7 @@
 #include "cpu/runs.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/marks.cpp"
+#define HWY_TARGET_INCLUDE "cpu/segments/marks.cpp"
 #include <hwy/foreach_target.h>
 
 #include "cpu/lanes-inl.h"
@@ -59,7 +59,7 @@ struct Comparison {
   uint64_t falls;
   uint64_t changes;
   uint64_t invalid;
-  uint64_t all_bits;  // Not for each entry: the keys, or-ed together.
+  uint64_t largest_key;  // Not for each entry.
 };
 
 template <class I>
@@ -85,7 +85,7 @@ Comparison compare_keys(const Key& key, int64_t position, int64_t count) {
 
   auto all = Zero(d), flags = all;
   for (int64_t i = 0; i < 64; i += lanes<I>()) {
-    all = Or(all, current(i));
+    all = Max(all, current(i));
     flags = Or(flags, flagged(i));
   }
   Comparison result{
@@ -116,7 +116,7 @@ void mark_key_range(const MarkKeysTask& task, int64_t begin, int64_t end) {
       tied &= ~next.changes;
       if (key.groups) starts |= next.changes;
       invalid |= next.invalid;
-      found.key_bits |= next.all_bits;
+      found.largest_key = std::max(found.largest_key, next.largest_key);
     }
     uint64_t& heads = task.heads[position / 64];
     const uint64_t exempt = heads | (position == 0 ? 1 : 0);
@@ -127,7 +127,7 @@ void mark_key_range(const MarkKeysTask& task, int64_t begin, int64_t end) {
   if (task.findings == nullptr) return;
   raise_to(task.findings->bad_key, found.bad_key);
   raise_to(task.findings->unsorted, found.unsorted);
-  raise_to(task.findings->key_bits, std::bit_width(found.key_bits));
+  raise_to(task.findings->largest_key, found.largest_key);
 }
 
 }  // namespace
