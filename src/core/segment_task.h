@@ -30,6 +30,17 @@ struct Findings {
   uint64_t largest_key;
 };
 
+// Findings that the host has not read.
+struct Guard {
+  const Findings* findings = nullptr;
+  bool needs_order = false;  // Whether unsorted keys count as a fault.
+
+  [[nodiscard]] constexpr bool failed() const {
+    return findings != nullptr && (findings->bad_pointer | findings->bad_key |
+                                   (needs_order ? findings->unsorted : 0)) != 0;
+  }
+};
+
 // Checks that `ptr` rises from 0 to `entries`, and sets the bits that it points to.
 struct MarkPointersTask {
   View ptr;
@@ -121,7 +132,8 @@ struct SegmentTask {
   Entries y;
   Entries given;  // A row for each segment.
   Entries out;
-  Grouping grouping;
+  Grouping grouping = {};
+  Guard guard = {};  // If it has failed, no entry of `out` is written.
 
   [[nodiscard]] int64_t width() const { return x.columns.size(); }
   [[nodiscard]] double empty_total() const {
@@ -150,8 +162,7 @@ struct TableTask : SegmentTask {
 
 // For checks that nobody could wait for: if they failed, `out` becomes NaN.
 struct SpoilTask {
-  const Findings* findings;
-  bool needs_order;  // Whether unsorted keys count as such a failure.
+  Guard guard;
   View out;
 };
 

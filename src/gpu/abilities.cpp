@@ -27,6 +27,7 @@ void check_abilities(const char* function, Device device, bool float64) {
   require(has.float64 || !float64, "fp64, which float64 arrays need");
   require(has.atomic64, "64-bit atomics");
   require(has.width != 0, "sub-groups of 16, 32 or 64");
+  require(has.local_bytes >= 56 << 10, "56 KiB of local memory for a work-group");
   require(has.max_threads >= block_threads, "work-groups of 256");
 }
 

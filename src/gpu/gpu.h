@@ -65,6 +65,11 @@ bool is_capturing(const Queue& queue);
 void copy(const Queue& queue, void* to, const void* from, size_t bytes);
 void wait(const Queue& queue);
 
+// Marks a point in the stream, for the calling thread's next copy_from_bookmark. That is a `copy`
+// which need not wait for later work.
+void set_bookmark(const Queue& queue);
+void copy_from_bookmark(const Queue& queue, void* to, const void* from, size_t bytes);
+
 // Waits for all of the device's streams first. Any device may be current.
 void release_when_idle(const Queue& queue, void* memory) noexcept;
 

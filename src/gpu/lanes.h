@@ -56,8 +56,14 @@ ONEPASS_DEVICE T least(T a, std::type_identity_t<T> b) {
 }
 
 // For a word that is not 0.
-ONEPASS_DEVICE int highest_bit(uint64_t word) { return 63 - leading_zeros(word); }
-ONEPASS_DEVICE int lowest_bit(uint64_t word) { return highest_bit(word & (~word + 1)); }
+template <class Word>
+ONEPASS_DEVICE int highest_bit(Word word) {
+  return 8 * sizeof(Word) - 1 - leading_zeros(word);
+}
+template <class Word>
+ONEPASS_DEVICE int lowest_bit(Word word) {
+  return highest_bit(word & (~word + 1));
+}
 
 // A running logsumexp, as src/math describes it.
 template <class F>

@@ -60,9 +60,9 @@ class StagedArray {
   template <class T, class Block, class Visit>
   ONEPASS_DEVICE void for_each_line(const Block& block, const Lines& lines, T* local,
                                     const Visit& visit) const {
+    const int first = lines.team.bits < block_bits ? block.thread() >> lines.team.bits : 0;
     ONEPASS_ROLLED
-    for (int line = block.thread() >> lines.team.bits; line < lines.count;
-         line += block_threads >> lines.team.bits) {
+    for (int line = first; line < lines.count; line += block_threads >> lines.team.bits) {
       const int64_t position = lines.position + line * lines.step;
       int64_t column;
       std::byte* const start = data_ + layout_.offset(position, column);
@@ -92,13 +92,17 @@ class StagedArray {
 
   template <class T>
   ONEPASS_DEVICE static void read_run(const std::byte* run, int count, int lane, int lanes, T* to) {
-    const int packs = count / pack_size<T>;
+    const int packs = static_cast<unsigned>(count) / pack_size<T>;
     auto* const target = reinterpret_cast<Words<16>*>(to);
     if (reinterpret_cast<uintptr_t>(run) % 16 == 0) {
       ONEPASS_ROLLED
       for (int p = lane; p < packs; p += lanes)
         copy_to_local(target + p, reinterpret_cast<const Words<16>*>(run) + p);
     } else {
+      // Registers hold only a few packs; the others can at least be on their way.
+      ONEPASS_ROLLED
+      for (int p = packs_per_step * lanes + 8 * lane; p < packs; p += 8 * lanes)
+        prefetch(run + 16 * p);
       ONEPASS_ROLLED
       for (int first = lane; first < packs; first += packs_per_step * lanes) {
         Pack<T, false> loaded[packs_per_step];
@@ -123,7 +127,7 @@ class StagedArray {
                                        const T* from) {
     const int lead =
         least(static_cast<int>((0 - reinterpret_cast<uintptr_t>(run)) % 16 / sizeof(T)), count);
-    const int packs = (count - lead) / pack_size<T>;
+    const int packs = static_cast<unsigned>(count - lead) / pack_size<T>;
     const auto* const source = reinterpret_cast<const std::byte*>(from + lead);
     const auto write_packs = [&](auto aligned) {
       ONEPASS_ROLLED

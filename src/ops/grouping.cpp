@@ -1,7 +1,6 @@
 #include "ops/grouping.h"
 
 #include "ops/segments.h"
-#include "ops/survey.h"
 
 namespace onepass {
 namespace {
@@ -46,24 +45,27 @@ std::vector<Key> grouping_keys(Operation& operation, const Pattern& pattern) {
   return keys;
 }
 
+// Segments that were made for one use may lack what another needs.
+Arrangement from_segments(Operation& operation, const Segments& segments, int64_t capacity) {
+  Arrangement result = load_segments(operation.name, segments);
+  Grouping& grouping = result.grouping;
+  if (grouping.heads == nullptr && grouping.count > capacity) {
+    grouping.heads = operation.take<uint64_t>(head_words(segments.entries));
+    const Key key{grouping.index, grouping.count};
+    grouping.order = sort_entries(operation, {&key, 1}, key.limit, grouping.heads);
+  }
+  return result;
+}
+
 }  // namespace
 
 Arrangement arrange(Operation& operation, const Pattern& pattern, const std::optional<Use>& use) {
   const int64_t entries = pattern.entries;
   const int64_t capacity =
       use ? table_capacity(operation, entries, use->width, use->precision) : -1;
+  if (pattern.prebuilt != nullptr) return from_segments(operation, *pattern.prebuilt, capacity);
   Arrangement result{.numbered = !pattern.sparse, .needs_order = pattern.sparse};
   Grouping& grouping = result.grouping;
-  if (pattern.prebuilt != nullptr) {
-    result = load_segments(operation.name, *pattern.prebuilt);
-    if (grouping.heads == nullptr && grouping.count > capacity) {
-      grouping.heads = operation.take<uint64_t>(head_words(entries));
-      const Key key{grouping.index, grouping.count};
-      grouping.order = sort_entries(operation, {&key, 1}, key.limit, grouping.heads);
-    }
-    return result;
-  }
-
   const bool by_index = !pattern.ptr && !pattern.sparse;
   const bool small = by_index && pattern.count && *pattern.count <= capacity &&
                      entries * use->width <= limits_of(operation).small;
@@ -74,7 +76,11 @@ Arrangement arrange(Operation& operation, const Pattern& pattern, const std::opt
   if (small && trusted) return result;
 
   Survey survey(operation, pattern);
-  const auto found = trusted && pattern.ptr ? Findings{} : survey.verify(pattern.sparse);
+  // Whether the method is known without the findings.
+  const bool decided = by_index ? small : pattern.in_order;
+  if (decided && !trusted && use && use->defers && survey.defer()) result.deferred.emplace(survey);
+  const auto found =
+      decided && (trusted || result.deferred) ? Findings{} : survey.verify(pattern.sparse);
   result.findings = survey.findings;
   result.unread = !found;
   const int64_t largest_key = found ? static_cast<int64_t>(found->largest_key) : largest<int64_t>;
@@ -102,8 +108,10 @@ Arrangement arrange(Operation& operation, const Pattern& pattern, const std::opt
   return result;
 }
 
-void run_arranged(Operation& operation, const Arrangement& arrangement, SegmentTask task) {
+void run_arranged(Operation& operation, Arrangement& arrangement, SegmentTask task) {
   task.grouping = arrangement.grouping;
+  if (arrangement.unread || arrangement.deferred)
+    task.guard = {arrangement.findings, arrangement.needs_order};
   const int64_t capacity = table_capacity(operation, task.count, task.width(), task.precision);
   const bool has_table = !arrangement.in_order && task.grouping.index.data != nullptr;
   // A dry call cannot know the order or the number of segments, so it takes room for both methods.
@@ -117,9 +125,10 @@ void run_arranged(Operation& operation, const Arrangement& arrangement, SegmentT
   } else {
     operation.run(task);
   }
+  if (arrangement.deferred) arrangement.deferred->verify(arrangement.needs_order);
   if constexpr (gpu::built) {
     if (arrangement.unread && operation.device.type != DeviceType::cpu)
-      gpu::run(operation, SpoilTask{arrangement.findings, arrangement.needs_order, task.out.all});
+      gpu::run(operation, SpoilTask{task.guard, task.out.all});
   }
 }
 

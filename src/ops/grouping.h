@@ -1,7 +1,7 @@
 // From a pattern to a Grouping, by the method that suits the values.
 #pragma once
 
-#include "ops/pattern.h"
+#include "ops/survey.h"
 
 namespace onepass {
 
@@ -10,6 +10,8 @@ struct Use {
   int64_t width;
   DType precision;
   bool numbered;  // Whether some array has a row for each segment.
+  // Whether run_arranged follows, and writes only entries. It may then be queued before the wait.
+  bool defers = false;
 };
 
 struct Arrangement {
@@ -20,12 +22,13 @@ struct Arrangement {
   // Set if nobody could wait for the findings. A sparse pattern `needs_order`.
   bool unread = false;
   bool needs_order = false;
+  std::optional<Survey> deferred = std::nullopt;
 };
 
 // Without a use, the result serves any.
 Arrangement arrange(Operation& operation, const Pattern& pattern, const std::optional<Use>& use);
 
 // Runs the task with that grouping.
-void run_arranged(Operation& operation, const Arrangement& arrangement, SegmentTask task);
+void run_arranged(Operation& operation, Arrangement& arrangement, SegmentTask task);
 
 }  // namespace onepass

@@ -43,8 +43,7 @@ SegmentTask plan_segments(Reduction reduction, const View& values, const View* g
       entries_of(values),
       projects ? entries_of(grad != nullptr ? *grad : values) : Entries{},
       given ? entries_of(*grad) : Entries{},
-      entries_of(out),
-      {}};
+      entries_of(out)};
 }
 
 void reduce_segments(Reduction reduction, const View& values, const View* grad,
@@ -81,8 +80,8 @@ void reduce_segments(Reduction reduction, const View& values, const View* grad,
                        });
   execute(arguments, context, [&](Operation& operation) {
     SegmentTask task = plan_segments(reduction, values, grad, out);
-    const Arrangement found =
-        arrange(operation, pattern, Use{task.width(), task.precision, numbered});
+    const Use use{task.width(), task.precision, numbered, !numbered && out.size() > 0};
+    Arrangement found = arrange(operation, pattern, use);
     if (out.size() == 0) return;
     if (values.size() == 0) return fill(operation, task.empty_total(), out);
     write_result(operation, out, overlap, [&](const View& target) {

@@ -53,10 +53,22 @@ void Survey::explain_keys(int64_t position) {
        value, ", but must be ", value < 0 ? "at least 0" : text("less than ", keys[axis].limit));
 }
 
+bool Survey::defer() {
+  if constexpr (gpu::built) {
+    deferred_ = operation_.device.type != DeviceType::cpu && operation_.can_read();
+    if (deferred_) gpu::set_bookmark(gpu::queue_of(operation_));
+  }
+  return deferred_;
+}
+
 std::optional<Findings> Survey::verify(bool coalesced) {
-  if (!operation_.can_read()) return std::nullopt;
   Findings found{};
-  operation_.read(&found, findings, sizeof(found));
+  if (!deferred_) {
+    if (!operation_.can_read()) return std::nullopt;
+    operation_.read(&found, findings, sizeof(found));
+  } else if constexpr (gpu::built) {
+    gpu::copy_from_bookmark(gpu::queue_of(operation_), &found, findings, sizeof(found));
+  }
   if (found.bad_pointer != 0) explain_pointers(static_cast<int64_t>(~found.bad_pointer));
   if (found.bad_key != 0) explain_keys(static_cast<int64_t>(~found.bad_key));
   if (coalesced && found.unsorted != 0) {

@@ -12,6 +12,9 @@ class Survey {
   // The call's one wait, where it can wait. It throws for the first bad pointer or key, and if
   // `coalesced`, for the first entry that is out of order.
   std::optional<Findings> verify(bool coalesced);
+  // On a GPU that can be waited for, lets more work be queued before `verify`, which then does not
+  // wait for that work. Returns whether it does.
+  bool defer();
 
   // The heads follow the findings in memory.
   Findings* findings;
@@ -24,6 +27,7 @@ class Survey {
 
   Operation& operation_;
   const Pattern& pattern_;
+  bool deferred_ = false;
 };
 
 // The bytes of the findings and the heads.

@@ -94,8 +94,8 @@ TEST_CASE("segments: every length from 0 to 1100") {
 }
 
 TEST_CASE("segments: groups of every kind, across tiles, with several heads") {
-  const Dims shapes[] = {{70001},   {8192},       {7680},     {9000, 2}, {6000, 3},    {4096, 8},
-                         {480, 16}, {1500, 3, 3}, {9000, 16}, {700, 17}, {300, 2, 70}, {5, 0}};
+  const Dims shapes[] = {{70001},   {8192},       {12800},    {9000, 2}, {6000, 3},    {4096, 8},
+                         {800, 16}, {1500, 3, 3}, {9000, 16}, {700, 17}, {300, 2, 70}, {5, 0}};
   on_each_backend([&] {
     for (const Dims& shape : shapes) {
       for (int kind = 0; kind < 7; ++kind) {
@@ -119,7 +119,7 @@ TEST_CASE("segments: sums of a million entries do not drift") {
     expect_within(out, {small, (entries - 2) * small});
     segment_sum(values, ByPtr{index_array({0, 0, entries})}, out);
     expect_within(out, {0, (entries - 1) * small});
-    check_segments({entries / 16, 16}, 4, DType::float32, Layout::dense);
+    check_segments({entries / 8, 9}, 4, DType::float32, Layout::dense);
   });
 }
 

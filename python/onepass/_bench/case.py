@@ -26,6 +26,14 @@ class Job:
     check: Callable[[Any], tuple[Any, Any]]
     # What follows a peer's call and is timed with it, but not compiled: its backward pass.
     then: Callable[[Any], Any] | None = None
+    # Whether only that is timed, and for our call too.
+    only_then: bool = False
+
+    def timed(self, call: Callable[[], Any], is_peer: bool) -> Callable[[], Any]:
+        then = self.then
+        if then is None or not (is_peer or self.only_then):
+            return call
+        return functools.partial(then, call()) if self.only_then else lambda: then(call())
 
 
 @dataclass
@@ -69,14 +77,6 @@ class Data:
         return self.library.astype(
             self._pool[self._turn : self._turn + count].reshape(shape), dtype
         )
-
-    @staticmethod
-    @functools.lru_cache(2)
-    def pointers(entries: int) -> Any:
-        """Groups whose sizes have a Pareto tail of index 1.2: the median is 3, the largest huge."""
-        sizes = (2 * (1 + np.random.default_rng(1).pareto(1.2, entries // 2))).astype(np.int64)
-        ends = np.cumsum(sizes)
-        return np.concatenate([[0], ends[ends < entries], [entries]])
 
 
 def with_out(case: Case) -> Case:

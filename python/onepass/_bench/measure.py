@@ -24,6 +24,7 @@ PEERS = {
     "numexpr": ("numexpr", "numpy"),
     "liger": ("liger_kernel", "torch"),
     "pyg": ("torch_geometric", "torch"),
+    "pyg-ptr": ("torch_geometric", "torch"),
 }
 
 
@@ -81,7 +82,7 @@ class Bench:
             warnings.simplefilter("ignore")
             progress("onepass")
             job = case.make(self.data)
-            call = functools.partial(job.ours, *job.inputs)
+            call = job.timed(functools.partial(job.ours, *job.inputs), is_peer=False)
             seconds = seconds_per_call(call, self.library.wait, self.budget)
             actual, expected = job.check(call())
             error = float(np.abs(actual - expected).max() / np.abs(expected).max())
@@ -102,10 +103,10 @@ class Bench:
         function: Callable[..., Any] = functools.partial(job.peers[peer], library.xp)
         if peer == "torch.compile":
             library.xp.compiler.reset()
+            # A backward pass that may overwrite what was saved could not be repeated.
+            library.xp._functorch.config.donated_buffer = not job.only_then
             function = library.xp.compile(function, dynamic=False)
         elif peer == "jax":
             function = importlib.import_module("jax").jit(function)
-        call, then = functools.partial(function, *inputs), job.then
-        return seconds_per_call(
-            call if then is None else lambda: then(call()), library.wait, self.budget
-        )
+        call = job.timed(functools.partial(function, *inputs), is_peer=True)
+        return seconds_per_call(call, library.wait, self.budget)

@@ -22,10 +22,15 @@ struct EntryArray {
   ONEPASS_DEVICE void read(const int64_t (&rows)[count], const Column& column, F* values) const {
     const std::byte* addresses[count];
     locate(rows, column, addresses);
-    with_stored_type<F>(dtype, [&](auto stored) {
-      ONEPASS_UNROLL
-      for (int i = 0; i < count; ++i) values[i] = widen(load<decltype(stored)>(addresses[i]));
-    });
+    load_all<count>([&](int i) { return addresses[i]; }, values);
+  }
+
+  // The rows first + place(i).
+  template <int count, class F, class Place>
+  ONEPASS_DEVICE void read_from(int64_t first, const Place& place, int64_t column,
+                                F* values) const {
+    const std::byte* const base = data + columns.offset(column) + first * stride;
+    load_all<count>([&](int i) { return base + static_cast<uint32_t>(place(i)) * stride; }, values);
   }
 
   // `wanted` has a bit for each row.
@@ -43,6 +48,14 @@ struct EntryArray {
   }
 
  private:
+  template <int count, class F, class Address>
+  ONEPASS_DEVICE void load_all(const Address& address_of, F* values) const {
+    with_stored_type<F>(dtype, [&](auto stored) {
+      ONEPASS_UNROLL
+      for (int i = 0; i < count; ++i) values[i] = widen(load<decltype(stored)>(address_of(i)));
+    });
+  }
+
   template <int count, class Column, class Address>
   ONEPASS_DEVICE void locate(const int64_t (&rows)[count], const Column& column,
                              Address (&addresses)[count]) const {
@@ -88,19 +101,20 @@ struct EntryArrays {
         options(task.options),
         totals(task.totals) {}
 
-  // The entries at first, first + step, ...; past the end, the last one.
-  template <int n>
-  ONEPASS_DEVICE void find(int64_t first, int step, int64_t (&entries)[n]) const {
-    first = least(first, count - 1);
-    const int last = static_cast<int>(least<int64_t>(count - 1 - first, n * step));
-    order.read(entries, first, [&](int i) { return least(i * step, last); });
-  }
+  [[nodiscard]] constexpr bool numbered() const { return totals || options.given_planes > 0; }
 
   template <class F, int n, class Column>
   ONEPASS_DEVICE void read(const int64_t (&entries)[n], const Column& column, F* x_values,
                            [[maybe_unused]] F* y_values) const {
     x.read(entries, column, x_values);
     if constexpr (has_y) y.read(entries, column, y_values);
+  }
+
+  template <int n, class F, class Place>
+  ONEPASS_DEVICE void read_from(int64_t first, const Place& place, int64_t column, F* x_values,
+                                [[maybe_unused]] F* y_values) const {
+    x.template read_from<n>(first, place, column, x_values);
+    if constexpr (has_y) y.template read_from<n>(first, place, column, y_values);
   }
 
   // Returns a bit for each entry that has a segment. The others get segment 0.
@@ -117,36 +131,6 @@ struct EntryArrays {
       }
     }
     return valid;
-  }
-
-  // Replaces x with the results. `entries` is called only if they are needed.
-  template <int n, class F, class Column, class Entries>
-  ONEPASS_DEVICE void finish(const Entries& entries, const Column& column, F* x_values,
-                             const F* y_values, const State<F>* states) const {
-    with_fixed_options<family>(options, [&](const RowOptions& fixed) {
-      F factors[n] = {};
-      if constexpr (!has_y) {
-        int64_t rows[n];
-        if (fixed.given_planes > 0 && find_segments(entries(), rows) != 0)
-          given.read(rows, column, factors);
-      }
-      ONEPASS_UNROLL
-      for (int i = 0; i < n; ++i) {
-        x_values[i] = result_of<family>(fixed, x_values[i], has_y ? y_values[i] : F{1},
-                                        states[i].shift, states[i].sum, factors[i]);
-      }
-    });
-  }
-
-  template <class F, int n>
-  ONEPASS_DEVICE void write_totals(const int64_t (&entries)[n], int64_t column, uint32_t wanted,
-                                   const State<F>* states) const {
-    int64_t rows[n];
-    wanted &= find_segments(entries, rows);
-    F values[n];
-    ONEPASS_UNROLL
-    for (int i = 0; i < n; ++i) values[i] = total_of<family>(states[i].shift, states[i].sum);
-    out.write(rows, column, wanted, values);
   }
 };
 

@@ -58,19 +58,22 @@ struct PointersKernel : KernelOf<> {
   }
 };
 
-// A warp's votes are consecutive bytes of the heads.
+// A thread takes the keys of one byte of the heads.
 struct KeysKernel : KernelOf<> {
+  static constexpr int items = 8;
   // Enough to make the reports at the end cheap.
-  static constexpr int tiles_per_block = 4;
+  static constexpr int steps = 2;
+  static constexpr int block_items = steps * items * block_threads;
 
   struct Shared {
-    uint64_t exchange[3][block_threads / min_width];
+    uint64_t exchange[2][block_threads / min_width];
   };
 
   struct DeviceKey {
     IndexArray values;
     int64_t limit;
     bool groups;
+    bool packed;  // Whether the values lie side by side, and aligned.
   };
 
   int64_t count;
@@ -83,67 +86,76 @@ struct KeysKernel : KernelOf<> {
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
     Findings found{};
-    const int64_t end = least((block.index() + 1) * tiles_per_block * tile, count);
-    for (int64_t start = block.index() * tiles_per_block * tile; start < end; start += tile)
-      mark_tile(block, start, found);
+    ONEPASS_ROLLED
+    for (int step = 0; step < steps; ++step) {
+      const int64_t first =
+          block.index() * block_items + (step * block_threads + block.thread()) * items;
+      if (first < count) mark(first, found);
+    }
     if (findings == nullptr) return;
-    raise_finding(block, block_threads, shared.exchange[0], &findings->bad_key, found.bad_key);
-    raise_finding(block, block_threads, shared.exchange[1], &findings->unsorted, found.unsorted);
-    raise_finding(block, block_threads, shared.exchange[2], &findings->largest_key,
+    if (block.ballot(found.bad_key != 0) != 0)
+      raise_finding(block, Block::width, nullptr, &findings->bad_key, found.bad_key);
+    raise_finding(block, block_threads, shared.exchange[0], &findings->unsorted, found.unsorted);
+    raise_finding(block, block_threads, shared.exchange[1], &findings->largest_key,
                   found.largest_key);
   }
 
-  template <class Block>
-  ONEPASS_DEVICE void mark_tile(const Block& block, int64_t start, Findings& found) const {
-    const int last = static_cast<int>(least<int64_t>(tile, count - start)) - 1;
-    const int lowest = start > 0 ? -1 : 0;
-    const auto place = [&](int i) { return block.thread() + i * block_threads; };
-    uint8_t* const bytes = heads + start / 8;
-    uint32_t marked[items_per_thread];
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) marked[i] = bytes[least(place(i), last) >> 3];
+  // values[0] is the key before the first. Beyond the ends, the nearest key is repeated.
+  ONEPASS_DEVICE void read(const DeviceKey& key, int64_t first, int present,
+                           int64_t (&values)[items + 1]) const {
+    const int lowest = first > 0 ? -1 : 0;
+    if (!key.packed || present < items) {
+      return key.values.read(values, first,
+                             [&](int i) { return i == 0 ? lowest : least(i, present) - 1; });
+    }
+    const auto read_as = [&]<class I>(I) {
+      struct alignas(16) Run {
+        I at[items];
+      };
+      const Run run = load<Run>(key.values.data + first * sizeof(I));
+      values[0] = load<I>(key.values.data + (first + lowest) * sizeof(I));
+      ONEPASS_UNROLL
+      for (int i = 0; i < items; ++i) values[i + 1] = run.at[i];
+    };
+    key.values.dtype == DType::int64 ? read_as(int64_t{}) : read_as(int32_t{});
+  }
 
+  ONEPASS_DEVICE void mark(int64_t first, Findings& found) const {
+    const int present = static_cast<int>(least<int64_t>(items, count - first));
+    const uint32_t marked = heads[first / 8];
     // A bit for each of the thread's items.
-    uint32_t tied = ~0U, falls = 0, starts = 0, invalid = 0;
+    uint32_t tied = (1U << present) - 1, falls = 0, starts = 0, invalid = 0;
     ONEPASS_ROLLED
     for (int k = 0; k < key_count; ++k) {
       const DeviceKey& key = keys[k];
-      int64_t values[2 * items_per_thread];
-      key.values.read(values, start, [&](int i) {
-        const int position = least(place(i / 2), last) - i % 2;
-        return position < lowest ? lowest : position;
-      });
-      uint32_t changes = 0;
+      int64_t values[items + 1];
+      read(key, first, present, values);
+      uint32_t drops = 0, changes = 0;
+      uint64_t top = 0;
       ONEPASS_UNROLL
-      for (int i = 0; i < items_per_thread; ++i) {
-        const int64_t value = values[2 * i];
-        if (value < values[2 * i + 1]) falls |= tied & 1U << i;
-        if (value != values[2 * i + 1]) changes |= 1U << i;
-        if (static_cast<uint64_t>(value) >= static_cast<uint64_t>(key.limit)) invalid |= 1U << i;
-        if (static_cast<uint64_t>(value) > found.largest_key) found.largest_key = value;
+      for (int i = 0; i < items; ++i) {
+        if (values[i + 1] < values[i]) drops |= 1U << i;
+        if (values[i + 1] != values[i]) changes |= 1U << i;
+        if (static_cast<uint64_t>(values[i + 1]) > top) top = values[i + 1];
       }
+      if (top >= static_cast<uint64_t>(key.limit)) {
+        ONEPASS_UNROLL
+        for (int i = 0; i < items; ++i) {
+          if (values[i + 1] < 0 || values[i + 1] >= key.limit) invalid |= 1U << i;
+        }
+      }
+      if (top > found.largest_key) found.largest_key = top;
+      falls |= tied & drops;
       tied &= ~changes;
       if (key.groups) starts |= changes;
     }
     if (distinct) falls |= tied;
-
-    const int lane = block.thread() % Block::width;
-    uint32_t present = 0, exempt = start + block.thread() == 0 ? 1 : 0;
-    ONEPASS_UNROLL
-    for (int i = 0; i < items_per_thread; ++i) {
-      if (place(i) <= last) present |= 1U << i;
-      exempt |= (marked[i] >> (lane & 7) & 1) << i;
-      const auto votes =
-          static_cast<uint8_t>(block.ballot((starts & present & 1U << i) != 0) >> lane);
-      if ((lane & 7) == 0 && votes != 0)
-        bytes[place(i) >> 3] = static_cast<uint8_t>(marked[i] | votes);
-    }
-    const auto note = [&](uint64_t& finding, uint32_t items) {
-      if (finding == 0 && items != 0)
-        finding = ~static_cast<uint64_t>(start + place(lowest_bit(items)));
+    if (starts != 0) heads[first / 8] = static_cast<uint8_t>(marked | starts);
+    const auto note = [&](uint64_t& finding, uint32_t bits) {
+      if (finding == 0 && bits != 0) finding = ~static_cast<uint64_t>(first + lowest_bit(bits));
     };
-    note(found.bad_key, invalid & present);
-    note(found.unsorted, falls & present & ~exempt);
+    note(found.bad_key, invalid);
+    note(found.unsorted, falls & ~marked & (first == 0 ? ~1U : ~0U));
   }
 };
 
@@ -169,8 +181,9 @@ void run(Call& call, const MarkKeysTask& task) {
                     task.findings,
                     {}};
   for (const Key& key : task.keys)
-    kernel.keys[kernel.key_count++] = {key.values, key.limit, key.groups};
-  launch(call, ceil_div(kernel.count, KeysKernel::tiles_per_block * tile), kernel);
+    kernel.keys[kernel.key_count++] = {key.values, key.limit, key.groups,
+                                       is_flat(key.values) && is_aligned(key.values.data, 16)};
+  launch(call, ceil_div(kernel.count, KeysKernel::block_items), kernel);
 }
 
 }  // namespace onepass::gpu

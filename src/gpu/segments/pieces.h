@@ -3,26 +3,37 @@
 // into which heads cut its items, and exchanges only the first and the last of them.
 #pragma once
 
-#include "gpu/segments/entries.h"
+#include "gpu/lanes.h"
 
 namespace onepass::gpu {
 
-// As many as registers hold. An odd number keeps the threads' items in different banks.
+// As many as registers hold, since what threads exchange costs the same for any number. An odd
+// number keeps the threads' items in different banks.
 template <class F>
-inline constexpr int items_of = 64 / sizeof(F) - 1;
+inline constexpr int items_of = sizeof(F) == 4 ? 25 : 9;
 
-// The items of a tile from `begin` up to `end` are in closed groups. Without a head, end < 0.
-struct Closed {
-  int begin;
-  int end;
+template <RowFamily family, class F>
+ONEPASS_DEVICE State<F> merged(State<F> a, State<F> b) {
+  if constexpr (!has_shift(family)) return {0, a.sum + b.sum};
+  const bool rises = a.shift < b.shift;
+  const State<F> low = rises ? a : b, high = rises ? b : a;
+  return {high.shift, MulAdd(low.sum, term(low.shift, high.shift), high.sum)};
+}
+
+// The states of the whole groups before a tile's first head, and from its last head on.
+template <class F>
+struct Outside {
+  bool known = false;
+  State<F> before = {};
+  State<F> after = {};
 };
 
 template <class F>
 struct PiecesShared {
   uint64_t heads[block_threads / min_width];  // For each warp, its threads that hold a head.
+  uint32_t own_heads[block_threads];
   State<F> scanned[block_threads];
   State<F> totals[block_threads + min_width];
-  Closed closed;
 };
 
 template <RowFamily family, class F>
@@ -30,111 +41,121 @@ class Pieces {
   static constexpr int items = items_of<F>;
 
  public:
-  // A bit for each of the thread's items.
-  uint32_t heads;
+  // Set each to its item's own shift before the reduction. Afterwards they are the pieces'.
+  F shifts[items];
 
-  // On entry, each state has an item's own shift, and term_at(i, shift) is its sum for another
-  // shift. On return, each is that of the item's group within the tile, and shared.closed is set.
+  // `heads` has a bit for each of the thread's items.
+  ONEPASS_DEVICE explicit Pieces(uint32_t heads) : heads_(heads) {}
+
+  // term_at(i, shift) is an item's sum for another shift.
   template <class Block, class TermAt>
   ONEPASS_DEVICE void reduce(const Block& block, PiecesShared<F>& shared, int column_bits,
-                             State<F> (&states)[items], const TermAt& term_at) const {
-    if constexpr (has_shift(family)) {
-      total_each([&](int i) -> F& { return states[i].shift; }, [](F a, F b) { return Max(a, b); });
-    }
+                             const Outside<F>& outside, const TermAt& term_at) {
+    // The heads are read anew for each sweep, or the compiler would keep each bit in a register.
+    volatile uint32_t& own_heads = shared.own_heads[block.thread()];
+    own_heads = heads_;
+    if constexpr (has_shift(family))
+      total_each(own_heads, shifts, [](F a, F b) { return Max(a, b); });
     ONEPASS_UNROLL
     for (int i = 0; i < items; ++i) {
-      states[i].shift = has_shift(family) ? shift_for(states[i].shift) : 0;
-      states[i].sum = term_at(i, states[i].shift);
+      shifts[i] = has_shift(family) ? shift_for(shifts[i]) : 0;
+      sums_[i] = term_at(i, shifts[i]);
     }
-    total_each([&](int i) -> F& { return states[i].sum; }, [](F a, F b) { return a + b; });
+    total_each(own_heads, sums_, [](F a, F b) { return a + b; });
+    first_ = (heads_ & 1) != 0 ? empty_state<F>() : State<F>{shifts[0], sums_[0]};
+    last_ = {shifts[items - 1], sums_[items - 1]};
+    join(block, shared, column_bits, outside);
+  }
 
-    State<F> first = (heads & 1) != 0 ? empty_state<F>() : states[0];
-    State<F> last = states[items - 1];
-    join(block, shared, column_bits, first, last);
-    const int first_end = lowest_bit(heads | 1U << items);
-    const int last_begin = heads != 0 ? highest_bit(heads) : items;
-    ONEPASS_UNROLL
-    for (int i = 0; i < items; ++i) {
-      if (i < first_end) states[i] = first;
-      if (i >= last_begin) states[i] = last;
-    }
+  // The state of an item's group.
+  ONEPASS_DEVICE State<F> state_of(int i) const {
+    return {pick(i, first_.shift, shifts[i], last_.shift),
+            pick(i, first_.sum, sums_[i], last_.sum)};
+  }
+
+  // What turns the item's term into its softmax, or into a gradient for a given 1.
+  ONEPASS_DEVICE F factor_of(const RowOptions& options, int i) const {
+    const auto factor = [&](F shift, State<F> group) {
+      return term(shift, group.shift) * factor_of_terms(options, group.sum, F{1});
+    };
+    return pick(i, factor(shifts[0], first_), factor_of_terms(options, sums_[i], F{1}),
+                factor(shifts[items - 1], last_));
   }
 
  private:
+  ONEPASS_DEVICE F pick(int i, F first, F inner, F last) const {
+    return (heads_ & ((2U << i) - 1)) == 0 ? first : heads_ < 2U << i ? last : inner;
+  }
+
   // Gives each item the combination of its piece.
-  template <class At, class Combine>
-  ONEPASS_DEVICE void total_each(const At& at, const Combine& combine) const {
+  template <class Combine>
+  ONEPASS_DEVICE static void total_each(const volatile uint32_t& own_heads, F (&values)[items],
+                                        const Combine& combine) {
+    uint32_t heads = own_heads;
     ONEPASS_UNROLL
     for (int i = 1; i < items; ++i) {
-      if ((heads & 1U << i) == 0) at(i) = combine(at(i - 1), at(i));
+      if ((heads & 1U << i) == 0) values[i] = combine(values[i - 1], values[i]);
     }
+    heads = own_heads;
     ONEPASS_UNROLL
     for (int i = items - 1; i > 0; --i) {
-      if ((heads & 1U << i) == 0) at(i - 1) = at(i);
+      if ((heads & 1U << i) == 0) values[i - 1] = values[i];
     }
   }
 
-  ONEPASS_DEVICE static State<F> merged(State<F> a, State<F> b) {
-    if constexpr (!has_shift(family)) return {0, a.sum + b.sum};
-    const bool rises = a.shift < b.shift;
-    const State<F> low = rises ? a : b, high = rises ? b : a;
-    return {high.shift, MulAdd(low.sum, term(low.shift, high.shift), high.sum)};
-  }
-
-  // Replaces the states of the piece before the thread's first head, and of that from its last head
-  // on, by those of their groups.
+  // Replaces the states of the first and the last piece by those of their groups.
   template <class Block>
   ONEPASS_DEVICE void join(const Block& block, PiecesShared<F>& shared, int column_bits,
-                           State<F>& first, State<F>& last) const {
-    constexpr int width = Block::width;
-    const int columns = 1 << column_bits;
-    const int thread = block.thread();
-    const int column = thread & (columns - 1);
-    const int place = thread % width | (columns - 1);
-    const uint64_t votes = block.ballot(heads != 0);
-    const uint64_t up_to_here = ~uint64_t{0} >> (63 - place);
+                           const Outside<F>& outside) {
+    constexpr unsigned width = Block::width;
+    using Votes = std::conditional_t<(width > 32), uint64_t, uint32_t>;
+    const unsigned columns = 1U << column_bits;
+    const auto thread = static_cast<unsigned>(block.thread());
+    const unsigned column = thread & (columns - 1), lane = thread % width;
+    const auto votes = static_cast<Votes>(block.ballot(heads_ != 0));
+    const Votes earlier = votes & ((Votes{1} << (lane - column)) - 1);
     // Lanes back to the nearest head, or to the warp's start.
-    const int reach = place - highest_bit((votes & up_to_here) | 1 << (columns - 1));
-    State<F> running = last;
+    const unsigned reach = heads_ != 0 ? 0 : (lane | (columns - 1)) - highest_bit(earlier | 1);
+    State<F> running = last_;
     ONEPASS_ROLLED
-    for (int distance = columns; distance < width; distance *= 2) {
+    for (unsigned distance = columns; distance < width; distance *= 2) {
       const State<F> other{has_shift(family) ? block.shuffle_up(running.shift, distance) : 0,
                            block.shuffle_up(running.sum, distance)};
-      if (distance <= reach) running = merged(other, running);
+      if (distance <= reach) running = merged<family>(other, running);
     }
     shared.scanned[thread] = running;
-    if (thread % width == 0) shared.heads[thread / width] = votes;
-    if (thread == 0) shared.closed = {items * (block_threads >> column_bits), -1};
+    if (lane == 0) shared.heads[thread / width] = votes;
     block.barrier();
 
-    // Back to the nearest warp before this thread's items that holds a head.
-    bool head_before = false;
-    if (const int before = thread - columns; before >= 0) {
-      int warp = before / width;
-      first = merged(shared.scanned[before], first);
-      head_before = shared.heads[warp] << (63 - before % width) != 0;
-      while (!head_before && warp > 0) {
-        first = merged(shared.scanned[warp * width - columns + column], first);
-        head_before = shared.heads[--warp] != 0;
-      }
+    if (lane >= columns) first_ = merged<family>(shared.scanned[thread - columns], first_);
+    bool head_before = earlier != 0;
+    ONEPASS_ROLLED
+    for (unsigned warp = thread / width; !head_before && warp > 0; --warp) {
+      first_ = merged<family>(shared.scanned[warp * width - columns + column], first_);
+      head_before = static_cast<Votes>(shared.heads[warp - 1]) != 0;
     }
-    shared.totals[thread] = first;
+    if (outside.known && !head_before) first_ = outside.before;
+    shared.totals[thread] = first_;
     if (thread >= block_threads - columns)
-      shared.totals[thread + columns] = heads != 0 ? last : first;
+      shared.totals[thread + columns] = outside.known ? outside.after
+                                        : heads_ != 0 ? last_
+                                                      : first_;
 
     // The thread with the next head has the total of the group that ends there.
-    int warp = thread / width;
-    uint64_t later = votes & ~up_to_here;
-    while (later == 0 && warp + 1 < block_threads / width) later = shared.heads[++warp];
-    if (heads != 0 && column == 0) {
-      const int own = (thread >> column_bits) * items;
-      if (!head_before) shared.closed.begin = own + lowest_bit(heads);
-      if (later == 0) shared.closed.end = own + highest_bit(heads);
-    }
+    unsigned warp = thread / width;
+    Votes later = votes & ~Votes{1} << (lane | (columns - 1));
+    ONEPASS_ROLLED
+    while (later == 0 && ++warp < block_threads / width)
+      later = static_cast<Votes>(shared.heads[warp]);
     block.barrier();
-    last = shared.totals[(later != 0 ? warp * width + lowest_bit(later) : block_threads) + column];
-    if (heads == 0) first = last;
+    last_ = shared.totals[warp * width + (later != 0 ? lowest_bit(later) : 0) + column];
+    if (heads_ == 0) first_ = last_;
   }
+
+  uint32_t heads_;
+  F sums_[items];
+  State<F> first_;
+  State<F> last_;
 };
 
 }  // namespace onepass::gpu

@@ -6,8 +6,7 @@ namespace onepass::gpu {
 namespace {
 
 struct SpoilKernel : KernelOf<> {
-  const Findings* findings;
-  bool needs_order;
+  Guard guard;
   std::byte* data;
   DType dtype;
   Indexer layout;
@@ -16,8 +15,7 @@ struct SpoilKernel : KernelOf<> {
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    if ((findings->bad_pointer | findings->bad_key | (needs_order ? findings->unsorted : 0)) == 0)
-      return;
+    if (!guard.failed()) return;
     // In every float type, these bits are a NaN.
     for (int64_t i = block.index() * block_threads + block.thread(); i < count; i += threads) {
       with_stored_bits<double>(dtype, [&]<class Bits>(Bits) {
@@ -35,8 +33,7 @@ void run(Call& call, const SpoilTask& task) {
                                   abilities_of(call.name, call.device).processors);
   launch(call, blocks,
          SpoilKernel{{},
-                     task.findings,
-                     task.needs_order,
+                     task.guard,
                      out.data,
                      out.dtype,
                      Indexer(call, out),

@@ -32,6 +32,7 @@ template <RowFamily family>
 struct Elements {
   int64_t entries[batch];
   int64_t columns[batch];
+  int64_t segments[batch];
   uint32_t slots[batch];
   float x[batch];
   float y[batch] = {};
@@ -48,7 +49,6 @@ struct Elements {
       if (table.width.value > 1) entries[i] = table.width.divide(entries[i], columns[i]);
     }
     arrays.read(entries, columns, x, y);
-    int64_t segments[batch];
     valid = arrays.find_segments(entries, segments) & present;
     ONEPASS_UNROLL
     for (int i = 0; i < batch; ++i)
@@ -170,6 +170,7 @@ template <RowFamily family>
 struct ResultsKernel : KernelOf<> {
   Table table;
   bool has_states;
+  Guard guard;
   EntryArrays<family> arrays;
 
   template <class Block>
@@ -179,9 +180,17 @@ struct ResultsKernel : KernelOf<> {
     ONEPASS_UNROLL
     for (int i = 0; i < batch; ++i)
       states[i] = has_states ? table.states()[own.slots[i]] : state_of<family>(table, own.slots[i]);
-    arrays.template finish<batch>([&]() -> const int64_t (&)[batch] { return own.entries; },
-                                  own.columns, own.x, own.y, states);
-    arrays.out.write(own.entries, own.columns, own.valid, own.x);
+    float given[batch] = {};
+    if constexpr (family == RowFamily::normalize) {
+      if (arrays.numbered() && own.valid != 0) arrays.given.read(own.segments, own.columns, given);
+    }
+    with_fixed_options<family>(arrays.options, [&](const RowOptions& options) {
+      ONEPASS_UNROLL
+      for (int i = 0; i < batch; ++i)
+        own.x[i] = result_of<family>(options, own.x[i], own.y[i], states[i].shift, states[i].sum,
+                                     given[i]);
+    });
+    arrays.out.write(own.entries, own.columns, guard.failed() ? 0 : own.valid, own.x);
   }
 };
 
@@ -212,7 +221,7 @@ void run(Call& call, const TableTask& task) {
     }
     if (!task.totals) {
       launch(call, ceil_div(elements, step_elements),
-             ResultsKernel<family>{{}, table, has_states, arrays});
+             ResultsKernel<family>{{}, table, has_states, task.guard, arrays});
     }
   });
 }
