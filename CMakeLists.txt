@@ -29,6 +29,8 @@ add_library(onepass_objects OBJECT
   src/cpu/map.cpp
   src/cpu/memory.cpp
   src/cpu/rows.cpp
+  src/cpu/rows/across.cpp
+  src/cpu/rows/along.cpp
   src/cpu/runs.cpp
   src/cpu/segments/band.cpp
   src/cpu/segments/keys.cpp
@@ -70,7 +72,8 @@ target_compile_definitions(onepass_objects PUBLIC ONEPASS_VERSION="${PROJECT_VER
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # GCC 12 crashes in this pass on loops whose step is the length of an SVE vector.
-  set_source_files_properties(src/cpu/rows.cpp PROPERTIES COMPILE_OPTIONS -fno-ivopts)
+  set_source_files_properties(src/cpu/rows/across.cpp src/cpu/rows/along.cpp
+    PROPERTIES COMPILE_OPTIONS -fno-ivopts)
 endif()
 
 include(cmake/gpu.cmake)

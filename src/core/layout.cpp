@@ -134,6 +134,18 @@ bool is_aligned(const View& view, int64_t bytes) {
   return is_aligned(view.data, bytes);
 }
 
+View join_axes(std::initializer_list<std::pair<const View*, int>> views) {
+  View result = select_axes(*views.begin()->first, {});
+  for (const auto& [view, dropped] : views) {
+    for (int axis = 0; axis < view->rank() - dropped; ++axis) {
+      if (view->shape[axis] == 1) continue;
+      result.shape.push_back(view->shape[axis]);
+      result.byte_strides.push_back(view->byte_strides[axis]);
+    }
+  }
+  return merged(result);
+}
+
 bool may_overlap(const View& a, const View& b) {
   if (a.size() == 0 || b.size() == 0) return false;
   const Extent first = extent_of(a);

@@ -38,6 +38,9 @@ Dims all_axes(int rank);
 
 Dims concatenate(Dims first, const Dims& second);
 
+// The axes of `views` one after the other, less the last `dropped` of each, merged.
+View join_axes(std::initializer_list<std::pair<const View*, int>> views);
+
 // The address of the element with this row-major position.
 inline std::byte* address_of(const View& view, int64_t position) {
   std::byte* address = view.data;

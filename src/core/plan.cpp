@@ -1,5 +1,7 @@
 #include "core/plan.h"
 
+#include <numeric>
+
 #include <cstdlib>
 
 #include "core/layout.h"
@@ -70,8 +72,7 @@ void plan_map(MapTask& task) {
       task.for_each_view([&](View& view) { view = select_axes(view, axes); });
   }
   const int rank = task.out.rank();
-  const int rival =
-      task.out.size() > cached_elements && rank + 2 <= max_rank ? rival_axis(task) : -1;
+  const int rival = task.out.size() > cached_elements ? rival_axis(task) : -1;
   task.crossed =
       rival >= 0 && std::min(task.out.shape[rival], task.out.shape.back()) >= narrowest_plane;
   if (!task.crossed) return task.for_each_view([](View& view) { view = merged(view); });
@@ -104,6 +105,31 @@ LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out) {
           .outer = merged(select_axes(x, outer)),
           .reduced = merged(select_axes(x, summed)),
           .inner = merged(select_axes(x, inner))};
+}
+
+bool runs_across(const RowTask& task) {
+  return task.count > 1 && !is_flat(task.x.along) &&
+         std::abs(task.x.rows.byte_strides.back()) < std::abs(task.x.along.byte_strides.back());
+}
+
+int64_t slab_width(const RowTask& task) {
+  if (!runs_across(task)) return 1;
+  int64_t width = 0;
+  for (const RowArray* array : {&task.x, &task.y, &task.out}) {
+    if (array->all.data == nullptr) continue;
+    if (array->rows.rank() + array->along.rank() >= max_rank) return 1;
+    width = std::gcd(width, array->rows.shape.back());
+  }
+  return std::max<int64_t>(width, 1);
+}
+
+View as_slabs(const RowArray& array, int64_t width) {
+  if (width == 1 || array.all.data == nullptr) return array.all;
+  View outer = array.rows, columns = select_axes(outer, {outer.rank() - 1});
+  outer.shape.back() /= width;
+  outer.byte_strides.back() *= width;
+  columns.shape = {width};
+  return join_axes({{&outer, 0}, {&array.along, 0}, {&columns, 0}});
 }
 
 }  // namespace onepass

@@ -21,8 +21,7 @@ void run(Call& call, const RankGroupsTask& task);
 void run(Call& call, const SegmentTask& task);
 void run(Call& call, const TableTask& task);
 
-// The first element of a float array.
-double read_number(const View& view);
+double read_number(const std::byte* address, DType dtype);
 
 // Aligned for any vector, and to be freed with std::free. Null if there is no room.
 void* allocate(size_t bytes);

@@ -13,7 +13,8 @@ class Loader {
   Loader(const MapInput& input, DType precision) : view_(input.array), precision_(precision) {
     constant_ = view_.data == nullptr || view_.size() == 1 ||
                 (view_.rank() == 1 && view_.byte_strides[0] == 0);
-    if (constant_) repeat(view_.data == nullptr ? input.number : read_number(view_));
+    if (constant_)
+      repeat(view_.data == nullptr ? input.number : read_number(view_.data, view_.dtype));
   }
 
   [[nodiscard]] int64_t limit(int64_t position) const {

@@ -152,10 +152,11 @@ void deliver_run(Source from, const View& to, int64_t position, int64_t count, b
       });
 }
 
-double read_number(const View& view) {
-  if (view.dtype == DType::float32) return load_unaligned<float>(view.data);
+double read_number(const std::byte* address, DType dtype) {
+  if (dtype == DType::float32) return load_unaligned<float>(address);
+  if (dtype == DType::float64) return load_unaligned<double>(address);
   double number = 0;
-  convert({view.data, view.dtype}, sink_of(&number), 1);
+  convert({address, dtype}, sink_of(&number), 1);
   return number;
 }
 

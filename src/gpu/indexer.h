@@ -74,17 +74,4 @@ class Indexer {
   const Axis* more_;
 };
 
-// The axes of `views` one after the other, less the last `dropped` of each, merged.
-inline View join_axes(std::initializer_list<std::pair<const View*, int>> views) {
-  View result = select_axes(*views.begin()->first, {});
-  for (const auto& [view, dropped] : views) {
-    for (int axis = 0; axis < view->rank() - dropped; ++axis) {
-      if (view->shape[axis] == 1) continue;
-      result.shape.push_back(view->shape[axis]);
-      result.byte_strides.push_back(view->byte_strides[axis]);
-    }
-  }
-  return merged(result);
-}
-
 }  // namespace onepass::gpu

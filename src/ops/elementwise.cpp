@@ -22,7 +22,7 @@ void prepare(Arguments& arguments, const char* name, const View& view, const Vie
   // As in PyTorch, one number on the host can meet arrays on any device.
   if (view.rank() == 0 && view.device != out.device && view.device.type == DeviceType::cpu) {
     Arguments(arguments.function).floats(name, view);
-    input.number = cpu::read_number(view);
+    input.number = cpu::read_number(view.data, view.dtype);
     return;
   }
   arguments.floats(name, view);

@@ -221,6 +221,30 @@ TEST_CASE("softmax and tokens: a row's bits depend on neither batch nor address"
   });
 }
 
+TEST_CASE("softmax and tokens: the same bits on any number of threads") {
+  on_each_backend([] {
+    constexpr int64_t length = 150001;
+    const int threads = num_threads();
+    const Array x(DType::float32, {2, length}, random_values(2 * length)),
+        labels(DType::int64, {2}, {-100, length - 1});
+    const auto run = [&](int count) {
+      set_num_threads(count);
+      const Array out(DType::float32, {2, length}),
+          numbers(DType::float32, {token_statistic_count, 2});
+      softmax(x, 1, out);
+      Values all = out.read();
+      token_statistics(x, labels, {.entropy = true}, numbers);
+      token_statistics_backward(x, labels, {}, numbers, Array(DType::float32, {2, 2}, {1, 2, 3, 4}),
+                                out);
+      for (const Array* array : {&numbers, &out})
+        std::ranges::copy(array->read(), std::back_inserter(all));
+      return all;
+    };
+    expect_same(run(5), run(1));
+    set_num_threads(threads);
+  });
+}
+
 TEST_CASE("tokens: nearly all masked, and labels out of range") {
   on_each_backend([] {
     Values values(20000, -inf), gradient(20000);
@@ -261,6 +285,13 @@ TEST_CASE("weighted logsumexp: signs, and weights of 0 that hide anything") {
                   {.ulps = 8});
       weighted_logsumexp(x, b, {1}, false, out);
       expect_near(out, {std::log(1 + 2 * e), nan, -inf, -inf, 1, -1, 0, 0}, {.ulps = 8});
+
+      const Array wide(dtype, {300, 20}, random_values(6000)), sums(dtype, {2, 20});
+      weighted_logsumexp(wide, Array(dtype, {}, {-1}), {0}, true, sums);
+      Values expected(40, -1);
+      for (int i = 0; i < 20; ++i)
+        expected[i] = logsumexp_of(Shape{1, 300, 20}.row(wide.values, i));
+      expect_near(sums, expected, {.ulps = 8});
 
       const Array many(dtype, {7, 3001}, random_values(int64_t{7} * 3001), Layout::sliced),
           both(dtype, {2});

@@ -10,7 +10,7 @@ namespace onepass::cpu {
 namespace {
 
 // The places being written to stay in the second cache.
-constexpr int max_digit_bits = 11;
+constexpr int max_digit_bits = 12;
 // Enough for the cores of a large machine.
 constexpr int64_t max_parts = 128;
 

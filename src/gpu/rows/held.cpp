@@ -170,21 +170,12 @@ struct HeldKernel : KernelOf<T> {
   }
 };
 
-// The array as (outer, length, width), where the width is the last axis of its rows.
-View as_slabs(const RowArray& array, int64_t width) {
-  if (width == 1 || array.all.data == nullptr) return array.all;
-  const View columns = select_axes(array.rows, {array.rows.rank() - 1});
-  return join_axes({{&array.rows, 1}, {&array.along, 0}, {&columns, 0}});
-}
-
 }  // namespace
 
 bool run_held(Call& call, const RowTask& task) {
   if (!reduces(task.family) || !writes(task.family)) return false;
-  const int64_t width = runs_across(task) ? task.x.rows.shape.back() : 1;
-  for (const RowArray* other : {&task.y, &task.out}) {
-    if (width > 1 && other->all.data != nullptr && other->rows.shape.back() != width) return false;
-  }
+  const int64_t width = slab_width(task);
+  if (width == 1 && runs_across(task)) return false;
   const View x = as_slabs(task.x, width), y = as_slabs(task.y, width),
              out = as_slabs(task.out, width);
   const bool has_y = task.family == RowFamily::project;

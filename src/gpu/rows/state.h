@@ -1,7 +1,7 @@
 // What the two kernels of a RowTask share: a row's state, its merging, and the rows' numbers.
 #pragma once
 
-#include "core/row_task.h"
+#include "core/plan.h"
 #include "gpu/indexer.h"
 #include "gpu/storage.h"
 #include "gpu/team.h"
@@ -11,13 +11,6 @@ namespace onepass::gpu {
 // False if the task does not suit the method.
 bool run_held(Call& call, const RowTask& task);
 void run_streamed(Call& call, const RowTask& task);
-
-// Whether neighbouring threads should take neighbouring rows, since those are nearer in memory
-// than a row's elements.
-inline bool runs_across(const RowTask& task) {
-  return task.count > 1 && !is_flat(task.x.along) &&
-         std::abs(task.x.rows.byte_strides.back()) < std::abs(task.x.along.byte_strides.back());
-}
 
 template <class F>
 struct RowState {

@@ -29,32 +29,35 @@ struct EntryItems {
     return state;
   }
 
-  template <int batch>
+  template <int n>
   ONEPASS_DEVICE void add(int64_t first, int step, int count, int64_t column,
                           State<F>& state) const {
-    F x[batch], y[batch] = {};
+    F x[n], y[n] = {};
     const auto place = [&](int i) { return least(i, count - 1) * step; };
     if (arrays.order.data == nullptr) {
-      arrays.template read_from<batch>(first, place, column, x, y);
+      arrays.template read_from<n>(first, place, column, x, y);
     } else {
-      int64_t entries[batch];
+      int64_t entries[n];
       arrays.order.read(entries, first, place);
       arrays.read(entries, column, x, y);
     }
     if constexpr (has_shift(family)) {
       F maximum = x[0];
       ONEPASS_UNROLL
-      for (int i = 1; i < batch; ++i) maximum = Max(maximum, x[i]);
+      for (int i = 1; i < n; ++i) maximum = Max(maximum, x[i]);
       raise_shift(state.shift, state.sum, maximum);
     }
     F sum = 0;
     ONEPASS_UNROLL
-    for (int i = 0; i < batch; ++i) {
+    for (int i = 0; i < n; ++i) {
       if (i < count) sum += term_of<family>(arrays.options, x[i], y[i], state.shift);
     }
     state.sum += sum;
   }
 };
+
+// The entries whose addresses a thread keeps at once.
+constexpr int batch = 5;
 
 // A tile goes through local memory, as T. If it is `whole`, its entries follow one another and have
 // all columns, so that memory sees packs; else they are gathered.
@@ -63,8 +66,6 @@ struct TileKernel : KernelOf<T> {
   using F = Wide<T>;
   static constexpr int count = items_of<F>;
   static constexpr int tile = count * block_threads;
-  // The entries whose addresses a thread keeps at once.
-  [[maybe_unused]] static constexpr int batch = count % 5 == 0 ? 5 : 3;
   static constexpr bool has_y = family == RowFamily::project;
   static constexpr int resident_blocks = 3;
 

@@ -1,0 +1,12 @@
+// The two methods for a RowTask.
+#pragma once
+
+#include "cpu/cpu.h"
+
+namespace onepass::cpu {
+
+// False if the task does not suit the method.
+bool run_across(Call& call, const RowTask& task);
+void run_along(Call& call, const RowTask& task);
+
+}  // namespace onepass::cpu
