@@ -1,5 +1,7 @@
 #include "frame.h"
 
+#include <utility>
+
 #include "core/layout.h"
 #include "core/text.h"
 #include "ops/operation.h"
@@ -143,6 +145,19 @@ const View& Frame::typed_result(nb::handle out, const Dims& shape, nb::handle dt
   return result_.view;
 }
 
+void* Frame::take_scratch(size_t bytes) {
+  // Each allocation takes microseconds, so small ones share a block.
+  constexpr size_t least_bytes = 512 << 10;
+  if (bytes <= spare_.size()) return std::exchange(spare_, spare_.subspan(bytes)).data();
+  const nb::gil_scoped_acquire locked;
+  const size_t size = std::max(bytes, least_bytes);
+  Array block = result_framework_->allocate(function, result_, {static_cast<int64_t>(size)},
+                                            DType::uint8, false);
+  scratch_.push_back(std::move(block.object));
+  if (size > bytes) spare_ = {block.view.data + bytes, size - bytes};
+  return block.view.data;
+}
+
 Context Frame::make_context() {
   Context context;
   // The result's device is the call's: an input may be a single number on the host.
@@ -151,12 +166,7 @@ Context Frame::make_context() {
     return context;
   context.user = this;
   context.allocate = [](void* user, size_t bytes) -> void* {
-    Frame& frame = *static_cast<Frame*>(user);
-    const nb::gil_scoped_acquire locked;
-    Array scratch = frame.result_framework_->allocate(
-        frame.function, frame.result_, {static_cast<int64_t>(bytes)}, DType::uint8, false);
-    frame.scratch_.push_back(std::move(scratch.object));
-    return scratch.view.data;
+    return static_cast<Frame*>(user)->take_scratch(bytes);
   };
   return context;
 }

@@ -62,6 +62,7 @@ class Frame {
  private:
   const View& accept(const char* name, const Array& array, const Framework* framework, Role role);
   void check_framework(const char* name, const Framework* framework, const View& view) const;
+  void* take_scratch(size_t bytes);
   Context make_context();
   nb::object deliver();
 
@@ -76,6 +77,7 @@ class Frame {
   bool given_ = false;
   nb::object swapped_out_;  // An `out` in the other byte order, for which result_ stands in.
   std::vector<nb::object> scratch_;
+  std::span<std::byte> spare_;  // What is left of the last small block of it.
 };
 
 }  // namespace onepass::python

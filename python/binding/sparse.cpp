@@ -61,11 +61,6 @@ class GivenGroups {
   std::vector<View> views;  // Of a sparse pattern.
 };
 
-Use use_of(const View& values, DType result, Reduction reduction) {
-  return {values.rank() > 0 ? drop_axes(values, 1).size() : 1,
-          std::max({values.dtype, result, DType::float32}), reduction >= Reduction::logsumexp};
-}
-
 nb::object py_reduce(int code, nb::handle values, nb::handle grad, const nb::tuple& given,
                      nb::handle dtype, nb::handle out) {
   const auto reduction = static_cast<Reduction>(code);
@@ -91,7 +86,9 @@ nb::tuple py_make_segments(const char* function, const nb::tuple& given, nb::han
   std::optional<Use> use;
   if (!values.is_none()) {
     const View& input = frame.input("values", values);
-    use = use_of(input, input.dtype, static_cast<Reduction>(reduction));
+    check_values(function, "values", input);
+    use = Use{input.shape[0], drop_axes(input, 1).size(), std::max(input.dtype, DType::float32),
+              static_cast<Reduction>(reduction) >= Reduction::logsumexp};
   }
   const GivenGroups found(frame, given);
   frame.result(nb::none(), {0}, DType::uint8);

@@ -67,7 +67,14 @@ class Torch final : public Framework {
       adapter.attr("refuse_gradient")(text(argument.function, ": ", argument.name).c_str(),
                                       array.object);
     }
-    return is_neg_(array.object).ptr() == Py_False && describe_memory(argument, array);
+    if (is_neg_(array.object).ptr() != Py_False || !describe_memory(argument, array)) return false;
+    // A view of a storage that was resized to nothing, as FSDP leaves them, has its offset for an
+    // address. Asking about the storage takes time, and real addresses are mostly far higher.
+    if (reinterpret_cast<uintptr_t>(array.view.data) >> 40 == 0 && array.view.size() > 0 &&
+        nb::cast<int64_t>(array.object.attr("untyped_storage")().attr("nbytes")()) == 0) {
+      fail(ErrorCode::value, argument.function, argument.name, " has no data");
+    }
+    return true;
   }
 
   [[nodiscard]] Array allocate(const char* function, const Array& like, const Dims& shape,

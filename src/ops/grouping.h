@@ -7,6 +7,7 @@ namespace onepass {
 
 // What groups are wanted for.
 struct Use {
+  int64_t entries;
   int64_t width;
   DType precision;
   bool numbered;  // Whether some array has a row for each segment.

@@ -76,9 +76,10 @@ Segments make_owned(const char* function, const Groups& groups, const Context& c
 Segments make_segments(const char* function, const Groups& groups, const std::optional<Use>& use,
                        const Context& context, const Allocate& allocate) {
   Arguments arguments(function);
-  Pattern pattern = check_groups(arguments, groups, std::nullopt);
+  Pattern pattern =
+      check_groups(arguments, groups, use ? std::optional(use->entries) : std::nullopt);
   if (pattern.prebuilt != nullptr) arguments.reject("the groups are Segments already");
-  if (pattern.ptr && !pattern.sparse)
+  if (!use && pattern.ptr && !pattern.sparse)
     pattern.entries = count_entries(arguments, *pattern.ptr, context);
   Segments segments;
   execute(arguments, context, [&](Operation& operation) {

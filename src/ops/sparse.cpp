@@ -80,7 +80,7 @@ void reduce_segments(Reduction reduction, const View& values, const View* grad,
                        });
   execute(arguments, context, [&](Operation& operation) {
     SegmentTask task = plan_segments(reduction, values, grad, out);
-    const Use use{task.width(), task.precision, numbered, !numbered && out.size() > 0};
+    const Use use{task.count, task.width(), task.precision, numbered, !numbered && out.size() > 0};
     Arrangement found = arrange(operation, pattern, use);
     if (out.size() == 0) return;
     if (values.size() == 0) return fill(operation, task.empty_total(), out);

@@ -220,6 +220,33 @@ TEST_CASE("C: every function gives its result") {
     expect(onepass_sparse_softmax_csr(x, Tensor(ptr), Tensor(columns), shape, 0, out, nullptr),
            {1, 1});
 
+    const Tensor pointers(ptr), minor(columns), places(coordinates);
+    const onepass_pattern coo{2, shape, places, nullptr, nullptr},
+        csr{2, shape, nullptr, pointers, minor};
+    onepass_groups groups{nullptr, nullptr, nullptr, &csr, 1, nullptr};
+    expect(onepass_segment_reduce(ONEPASS_LOG_SOFTMAX, y, &groups, out, nullptr),
+           {-std::log(2.0), -std::log(2.0)});
+    expect(onepass_segment_reduce_backward(ONEPASS_SOFTMAX, x, y, &groups, out, nullptr), {5, -20});
+    CHECK(onepass_segment_reduce(ONEPASS_LOGSUMEXP, x, &groups, out, nullptr) ==
+          ONEPASS_VALUE_ERROR);
+    onepass_segments* segments = nullptr;
+    groups = {nullptr, minor, nullptr, nullptr, 0, nullptr};
+    REQUIRE(onepass_segments_create(&groups, &segments, nullptr) == ONEPASS_OK);
+    CHECK(onepass_segments_count(segments) == 2);
+    groups = {nullptr, nullptr, nullptr, nullptr, 0, segments};
+    expect(onepass_segment_reduce(ONEPASS_SUM, x, &groups, out, nullptr), {0.5, -2});
+    onepass_segments_destroy(segments);
+    const Array swapped(DType::int32, {2, 2}, {0, 0, 1, 0}), sorted(DType::int32, {2, 2});
+    const Tensor from(swapped), to(sorted);
+    const onepass_pattern given{2, shape, from, nullptr, nullptr},
+        coalesced{2, shape, to, nullptr, nullptr};
+    int64_t count = 0;
+    expect(onepass_coalesce(x, &given, &coalesced, out, &count, nullptr), {-2, 0.5});
+    CHECK(count == 2);
+    expect_same(sorted.read(), coordinates.values);
+    expect(onepass_match_entries(x, &given, &coo, out, nullptr), {-2, 0.5});
+    CHECK(onepass_match_entries(x, &given, &csr, out, nullptr) == ONEPASS_TYPE_ERROR);
+
     expect(onepass_softmax(x, 0, out, nullptr), softmax);
     expect(onepass_log_softmax(y, 0, out, nullptr), {-std::log(2.0), -std::log(2.0)});
     expect(onepass_softmax_backward(x, y, 0, out, nullptr), {5, -20});

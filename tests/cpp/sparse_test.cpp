@@ -128,8 +128,7 @@ TEST_CASE("coalesce and match_entries: duplicates in any order, in COO and CSR")
     for (const int64_t count : {0, 1, 63, 5000, 40000}) {
       const Dims shape = count == 5000 ? Dims{9, 2, 50, 7} : Dims{40, count / 20 + 3};
       Points points = random_points(shape, count);
-      if (shape.size() == 2)
-        std::ranges::stable_sort(points, {}, [](auto& point) { return point[0]; });
+      if (shape.size() == 2) std::ranges::sort(points, {}, [](auto& point) { return point[0]; });
       Values numbers, expected, matched;
       std::map<Values, double> sums = sum_by_point(points, numbers);
       for (const auto& [point, sum] : sums) expected.push_back(sum);

@@ -201,3 +201,11 @@ def test_a_jax_result_stays_on_its_host_device():
         x = jax.device_put(jax.numpy.ones(3), jax.devices("cpu")[1])
         assert op.exp(x).device == x.device
     """)
+
+
+@pytest.mark.kinds("torch")
+def test_a_view_of_a_storage_that_was_freed(kind):
+    view = kind.array([1, 2, 3])[1:]
+    view.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match=r"^exp: x has no data"):
+        op.exp(view)

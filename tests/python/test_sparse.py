@@ -12,61 +12,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 sparse_kinds = pytest.mark.kinds("numpy", "torch", "cupy")
 
 
-def grouped(values, index):
-    result = np.empty_like(values)
-    for group in np.unique(index):
-        result[index == group] = softmax(values[index == group], 0)
-    return result
-
-
-@pytest.mark.parametrize("heads", [(), (4,), (2, 3)])
-def test_segment_softmax(kind, rng, assert_close, heads):
-    sizes = rng.zipf(1.5, 200).clip(max=5000) - 1
-    index = np.repeat(np.arange(200), sizes)
-    shuffled = rng.permutation(index)
-    for dtype, index_type in zip(kind.floats, ("int32", "int64", "int16", "int64"), strict=False):
-        values = kind.array(rng.normal(0, 3, (len(index), *heads)), dtype)
-        by_ptr = op.segment_softmax(values, ptr=kind.array(np.cumsum([0, *sizes]), "int32"))
-        kind.assert_is(by_ptr, values, dtype)
-        assert_close(kind.host(by_ptr), grouped(kind.host(values), index), dtype)
-        by_index = op.segment_softmax(values, index=kind.array(shuffled, index_type))
-        assert_close(kind.host(by_index), grouped(kind.host(values), shuffled), dtype)
-
-
-def test_segments_as_lists(kind, assert_close):
-    result = op.segment_softmax(kind.array([90, -200, -201]), index=[0, 1, 1])
-    assert_close(kind.host(result), [1, 0.731059, 0.268941])
-    assert op.segment_softmax(kind.array([]), index=[]).shape == (0,)
-    assert op.segment_softmax(kind.array([]), ptr=[0, 0]).shape == (0,)
-
-
-@pytest.mark.parametrize(
-    ("options", "error", "message"),
-    [
-        ({}, TypeError, "give exactly one of ptr and index"),
-        ({"ptr": [0, 3], "index": [0, 0, 0]}, TypeError, "give exactly one"),
-        ({"index": [0, -1, 0]}, ValueError, r"index\[1\] is -1"),
-        (
-            {"index": [0, 1, 2], "num_segments": 2},
-            ValueError,
-            r"index\[2\] is 2, but must be less than 2",
-        ),
-        ({"index": [0, 1]}, ValueError, "index has length 2, but values has 3 entries"),
-        ({"index": [0.0, 1.0, 1.0]}, TypeError, "index must be int32 or int64, got float"),
-        ({"ptr": [0, 2, 1, 3]}, ValueError, r"ptr\[2\] is 1"),
-        ({"ptr": [0, 4]}, ValueError, r"ptr\[1\] is 4, past the end"),
-        (
-            {"ptr": [0, 3], "num_segments": 2},
-            ValueError,
-            "ptr has length 2, but needs one more than the 2",
-        ),
-    ],
-)
-def test_bad_segments(kind, options, error, message):
-    with pytest.raises(error, match=f"^segment_softmax: {message}"):
-        op.segment_softmax(kind.array([1, 2, 3]), **options)
-
-
 def make_sparse(kind, layout, rows, columns, values, shape):
     """Keeps duplicates, and the order within a row or column."""
     parts = [rows, columns]
@@ -119,6 +64,8 @@ def test_sparse_softmax(kind, rng, assert_close, layout, axis, coalesced):
     assert_close(
         kind.host(result.to_dense() if kind.library == "torch" else result.toarray()), expected
     )
+    logs = stored(kind, op.sparse_log_softmax(a, axis))
+    assert_close(logs, np.log(stored(kind, result)))
     np.testing.assert_equal(stored(kind, a), before)
 
 
@@ -135,13 +82,18 @@ def test_no_stored_entries(kind, layout):
 
 
 @pytest.mark.kinds("torch")
-@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("axis", [0, 1, 2, 3])
 def test_coo_of_higher_rank_with_dense_axes(kind, rng, assert_close, axis):
     dense = kind.array(rng.normal(size=(5, 6, 7, 2)) * (rng.random((5, 6, 7, 1)) < 0.3))
     result = op.sparse_softmax(dense.to_sparse(3), axis)
     assert result.is_coalesced()
     expected = dense.masked_fill(dense == 0, -np.inf).softmax(axis).nan_to_num()
     assert_close(kind.host(result.to_dense()), kind.host(expected))
+
+
+def test_a_csr_array_of_one_axis():
+    a = scipy.sparse.csr_array(np.array([0, 3.0, 0, 3]))
+    assert op.sparse_softmax(a).toarray().tolist() == [0, 0.5, 0, 0.5]
 
 
 def test_a_shape_whose_product_passes_2_to_the_63():
@@ -164,8 +116,6 @@ def test_bad_sparse_arguments():
             op.sparse_softmax(a)
     with pytest.raises(ValueError, match=r"^sparse_softmax: axis 2 is out of range"):
         op.sparse_softmax(eye.to_sparse(), 2)
-    with pytest.raises(ValueError, match=r"^sparse_softmax: a requires grad"):
-        op.sparse_softmax(eye.to_sparse().requires_grad_())
     beyond = torch.sparse_coo_tensor([[1, 0], [0, 2]], [1.0, 1.0], (2, 2), check_invariants=False)
     with pytest.raises(ValueError, match=r"^sparse_softmax: coordinates\[1, 1\] is 2"):
         op.sparse_softmax(beyond)

@@ -62,6 +62,25 @@ def test_graph_capture(kind):
 
 
 @on_torch_cuda
+def test_a_call_that_is_queued_before_its_check_writes_nothing(kind):
+    x, out = kind.array(np.zeros(100000)), kind.array(np.ones(100000))
+    for bad in {"ptr": [0, 9, 5, 100000]}, {"index": [0] * 99999 + [3], "num_segments": 3}:
+        with pytest.raises(ValueError, match=r"^segment_softmax: (ptr|index)\["):
+            op.segment_softmax(x, out=out, **bad)
+    assert (out == 1).all()
+
+
+@on_torch_cuda
+def test_prebuilt_segments_never_wait(kind):
+    x, segments = kind.array([1, 2, 1]), op.Segments.from_index(kind.array([1, 0, 1], "int64"))
+    for _ in range(2):  # The first round loads the kernels, which waits for the device.
+        torch.cuda._sleep(500_000_000)
+        results = op.segment_softmax(x, segments), op.segment_logsumexp(x, segments)
+    assert not torch.cuda.current_stream().query()
+    assert results[0].tolist() == [0.5, 1, 0.5]
+
+
+@on_torch_cuda
 def test_devices_do_not_mix(kind):
     x = kind.array([1, 2])
     assert op.subtract(torch.tensor(5.0), x).tolist() == [4, 3]

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import onepass as op
-from onepass.torch import cross_entropy, linear_token_logprobs
+from onepass.torch import cross_entropy, edge_softmax, linear_token_logprobs
 
 
 def everything(x, weight, labels):
@@ -25,6 +25,9 @@ def everything(x, weight, labels):
         *op.token_logprobs(logits[:-1], labels[1:], temperature=0.5, return_entropy=True),
         cross_entropy(logits, labels, weight[:, 0].detach().abs(), label_smoothing=0.1),
         linear_token_logprobs(x, weight, labels, weight[:, 1]),
+        edge_softmax(x.T, labels.abs() % 3, num_nodes=3, dim=1),
+        op.segment_log_softmax(x, index=labels.abs()),
+        op.segment_logsumexp(x, index=labels.abs() % 2, num_segments=2).clamp(min=-9),
     )
 
 
@@ -109,6 +112,18 @@ OPERATORS = {
     "log_softmax_backward": lambda x, w, labels: (x, x.detach() + 1, 1, torch.float32),
     "token_statistics": lambda x, w, labels: (x @ w.T, labels, None, 0.5, -100, True, True, None),
     "linear_token_statistics": lambda x, w, labels: (x, w, None, labels, 0.5, -100, True, None),
+    "segment_softmax": lambda x, w, labels: (x, labels.abs(), 1, None, 0, torch.float64),
+    "segment_logsumexp": lambda x, w, labels: (x, labels * 0, 1, 1, 0, torch.float32),
+    "segment_sum": lambda x, w, labels: (x, labels.abs(), 1, 101, 0, torch.float32),
+    "segment_log_softmax_backward": lambda x, w, labels: (
+        x,
+        x + 1,
+        labels.abs(),
+        1,
+        101,
+        1,
+        x.dtype,
+    ),
 }
 
 

@@ -85,7 +85,7 @@ class Bench:
             call = job.timed(functools.partial(job.ours, *job.inputs), is_peer=False)
             seconds = seconds_per_call(call, self.library.wait, self.budget)
             actual, expected = job.check(call())
-            error = float(np.abs(actual - expected).max() / np.abs(expected).max())
+            error = float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1))
             floor = None if case.small else job.least_bytes / self.bandwidth
             result = Result(case.family, case.title, seconds, job.least_bytes, floor, error)
             for peer in (peer for peer in job.peers if peer in self.peers):

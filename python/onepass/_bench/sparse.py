@@ -40,13 +40,11 @@ def _scatter_peers(groups: int, in_order: bool) -> dict[str, Callable[..., Any]]
         softmax = importlib.import_module("torch_geometric.utils").softmax
         return softmax(values, index, ptr if by_ptr else None, groups)
 
-    peers = {
-        "torch.compile": torch_scatter,
-        "jax": jax_segments,
-        "pyg": functools.partial(pyg, False),
-    }
-    sorted_peers = {"pyg-ptr": functools.partial(pyg, True), "numpy": _reduceat}
-    return {**peers, **sorted_peers} if in_order else peers  # type: ignore[dict-item]
+    peers: dict[str, Callable[..., Any]] = {"torch.compile": torch_scatter, "jax": jax_segments}
+    peers["pyg"] = functools.partial(pyg, False)
+    if in_order:
+        peers.update({"pyg-ptr": functools.partial(pyg, True), "numpy": _reduceat})
+    return peers
 
 
 def _checker(

@@ -5,6 +5,7 @@ import importlib
 import sys
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import _core
@@ -45,7 +46,7 @@ def edge_softmax(
             result = _segments.reduce(SOFTMAX, values, groups, None)
     except (TypeError, ValueError) as error:
         raise renamed(error, _NAME, values="src", num_segments="num_nodes") from None
-    return result if dim == 0 else result.movedim(0, dim)
+    return result if dim == 0 else torch.movedim(result, 0, dim)
 
 
 def patch_pyg() -> contextlib.ExitStack:

@@ -40,7 +40,7 @@ Team team_for(int64_t rows) {
 RowTiling tile_along(const RowProblem& problem, const Abilities& device) {
   const int64_t pack = 16 / problem.size;
   const int64_t bytes = problem.length * problem.size;
-  RowTiling tiling{.width = 1, .step = 1};
+  RowTiling tiling;
   const int64_t parts = std::min<int64_t>(
       {ceil_div(bytes * problem.inputs, part_bytes), max_cluster_parts, device.max_cluster});
   const int64_t length =

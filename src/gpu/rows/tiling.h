@@ -13,15 +13,15 @@ struct RowTiling {
   // row if the width is 1, else a band of columns.
   int slabs = 1;
   int64_t cuts = 1;
-  int length;
-  int width;
+  int length = 1;
+  int width = 1;
   // In local memory: from a slab to the next, from a row's element to the next, and in all.
-  int slab_pitch;
-  int step;
-  int room;
+  int slab_pitch = 1;
+  int step = 1;
+  int room = 1;
   // A thread takes this many bytes of a row at a time.
-  int grain;
-  Team team;
+  int grain = 1;
+  Team team{};
   // Set if a tile moves as a line for each row, or for each step of a band, and not as one.
   bool by_lines = false;
   Team line_team{block_bits};
