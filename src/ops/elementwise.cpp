@@ -78,7 +78,7 @@ void convert(Operation& operation, const View& from, const View& to) {
 }
 
 void fill(Operation& operation, double value, const View& to) {
-  operation.run(filling(value, merged(to)));
+  if (to.size() > 0) operation.run(filling(value, merged(to)));
 }
 
 void cast(const View& x, const View& out, const Context& context) {

@@ -84,7 +84,7 @@ def test_a_gradient_is_never_dropped(kind):
     for call in (
         op.exp,
         op.pack_signs,
-        DENSE_CALLS[-1],
+        lambda x: op.cast(x, "float16"),
         lambda x: op.add(1, x),
         lambda x: op.copy(1, out=x),
     ):
