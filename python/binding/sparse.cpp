@@ -104,6 +104,15 @@ nb::tuple py_make_segments(const char* function, const nb::tuple& given, nb::han
   return nb::make_tuple(storage, segments.entries, segments.count, segments.contents);
 }
 
+void py_check_coalesced(const char* function, int64_t entries, const nb::tuple& given) {
+  Frame frame(function);
+  const GivenGroups found(frame, given);
+  frame.result(nb::none(), {0}, DType::uint8);
+  frame.run(
+      [&](const Context& context) { check_coalesced(function, found.groups, entries, context); },
+      true);
+}
+
 // Returns the values in float32 or float64, the pattern's arrays and how many entries they hold.
 nb::tuple py_coalesce(nb::handle values, const nb::tuple& given) {
   Frame frame("coalesce");
@@ -154,6 +163,7 @@ void define_sparse(nb::module_& m) {
         "groups"_a, required("dtype"), required("out"));
   m.def("make_segments", py_make_segments, "function"_a, "groups"_a, optional("values"),
         "reduction"_a = 0);
+  m.def("check_coalesced", py_check_coalesced, "function"_a, "entries"_a, "pattern"_a);
   m.def("coalesce", py_coalesce, "values"_a, "pattern"_a);
   m.def("match_entries", py_match_entries, "values"_a, "pattern"_a, "wanted"_a);
 }

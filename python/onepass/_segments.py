@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from . import _core
@@ -40,12 +42,19 @@ class Segments:
     @classmethod
     def from_ptr(cls, ptr: _Input) -> Segments:
         """Segment i holds the entries from ptr[i] up to ptr[i + 1]."""
-        return cls(*_core.make_segments("Segments.from_ptr", (BY_PTR, ptr, None, 0)))
+        return cls._make("Segments.from_ptr", (BY_PTR, ptr, None, 0))
 
     @classmethod
     def from_index(cls, index: _Input, num_segments: SupportsIndex | None = None) -> Segments:
         """Entry i belongs to segment index[i]. By default, the largest of them is the last."""
-        return cls(*_core.make_segments("Segments.from_index", (BY_INDEX, index, num_segments, 0)))
+        return cls._make("Segments.from_index", (BY_INDEX, index, num_segments, 0))
+
+    @classmethod
+    def _make(cls, function: str, groups: _Groups) -> Segments:
+        # Autograd could not save a tensor that was made in inference mode.
+        torch = sys.modules.get("torch")
+        with contextlib.nullcontext() if torch is None else torch.inference_mode(False):
+            return cls(*_core.make_segments(function, groups))
 
     def __repr__(self) -> str:
         return f"Segments(num_entries={self.num_entries}, num_segments={self.num_segments})"

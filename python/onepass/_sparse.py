@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex, TypeVar
 
 from . import _core
 from ._logsumexp import renamed
-from ._segments import LOG_SOFTMAX, SOFTMAX, prepared
+from ._segments import LOG_SOFTMAX, SOFTMAX
 from ._sparse_arrays import SparseArray, take_apart
 
 _Sparse = TypeVar("_Sparse")
@@ -34,6 +34,8 @@ def _normalize(function: str, reduction: int, a: Any, axis: SupportsIndex) -> An
     along, shape = operator.index(axis), tuple(a.shape)
     if not -len(shape) <= along < len(shape):
         raise ValueError(f"{function}: axis {along} is out of range for shape {shape}")
+    if not sparse.shape:
+        raise ValueError(f"{function}: a has no sparse axis, in shape {shape}")
     along = sparse.pattern_axis(along % len(shape))
 
     # The kernel's own check is the cheapest way to know, and the array's flag may be wrong.
@@ -41,6 +43,11 @@ def _normalize(function: str, reduction: int, a: Any, axis: SupportsIndex) -> An
         return _apply(function, reduction, a, sparse, along, None)
     except _core.NotCoalesced:
         dtype = _core.exp(sparse.values[:0]).dtype
+    if sparse.needs_gradient and sparse.layout != "coo" and not a.is_leaf:
+        raise ValueError(
+            f"{function}: a has entries that are out of order or repeated, and PyTorch would pass "
+            "the gradient of such a CSR or CSC tensor on to the wrong ones; make it a COO tensor"
+        )
     try:
         sparse.coalesce()
     except ValueError as error:
@@ -52,16 +59,16 @@ def _apply(
     function: str, reduction: int, a: Any, sparse: SparseArray, along: int, dtype: Any
 ) -> Any:
     dense_axis = along + 1 - len(sparse.shape)
-    groups = sparse.groups(-1 if dense_axis > 0 else along)
+    if dense_axis > 0:
+        _core.check_coalesced(function, len(sparse.values), sparse.groups())
     if sparse.needs_gradient:
         from .torch import _sparse
 
-        groups = prepared(function, groups, sparse.values, reduction)
-        return _sparse.normalize(reduction, a, sparse, groups, dense_axis, dtype)
-    if dense_axis <= 0:
-        values = _core.reduce_segments(reduction, sparse.values, None, groups, dtype, None)
-        return sparse.with_values(values)
-    # For its check of the pattern.
-    prepared(function, groups, sparse.values, reduction)
-    kernel = _core.softmax if reduction == SOFTMAX else _core.log_softmax
-    return sparse.with_values(kernel(sparse.values, dense_axis, dtype=dtype))
+        return _sparse.normalize(function, reduction, a, sparse, along, dtype)
+    if dense_axis > 0:
+        kernel = _core.softmax if reduction == SOFTMAX else _core.log_softmax
+        return sparse.with_values(kernel(sparse.values, dense_axis, dtype=dtype))
+    values = _core.reduce_segments(
+        reduction, sparse.values, None, sparse.groups(along), dtype, None
+    )
+    return sparse.with_values(values)

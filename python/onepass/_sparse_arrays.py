@@ -28,6 +28,7 @@ class SparseArray(ABC):
         self, layout: str, shape: tuple[int, ...], values: Any, arrays: tuple[Any, ...]
     ) -> None:
         self.layout, self.values, self.arrays = layout, values, arrays
+        self.dense_shape = tuple(values.shape[1:])
         self.shape = (*shape[:-2], shape[-1], shape[-2]) if layout == "csc" else shape
 
     def pattern_axis(self, axis: int) -> int:
@@ -78,16 +79,19 @@ class TorchSparse(SparseArray):
             self.entries_shape = (*self.entries_shape[:-1], len(self.values))
 
     # The public constructors warn about unchecked invariants, which the kernel has just checked.
-    def with_values(self, values: Any) -> Any:
+    def with_values(self, values: Any, shared: bool = True) -> Any:
+        def own(array: Any) -> Any:
+            return array if shared else array.clone()
+
         aten, options = self.torch.ops.aten, {"dtype": values.dtype, "device": values.device}
         if self.layout == "coo":
             make = aten._sparse_coo_tensor_unsafe.default
-            return make(self.indices, values, self.size, is_coalesced=True, **options)
+            return make(own(self.indices), values, self.size, is_coalesced=True, **options)
         ptr = self.arrays[0].view(*self.shape[:-2], self.shape[-2] + 1)
         minor = self.arrays[1].view(self.entries_shape)
         values = values.unflatten(0, self.entries_shape)
         make = aten._sparse_compressed_tensor_unsafe.default
-        return make(ptr, minor, values, self.size, layout=self.torch_layout, **options)
+        return make(own(ptr), own(minor), values, self.size, layout=self.torch_layout, **options)
 
 
 class SciPySparse(SparseArray):

@@ -32,9 +32,7 @@ class StagedArray {
     const int lane = lines.team.lane(block), lanes = lines.team.size();
     for_each_line(block, lines, to, [&](int64_t position, const std::byte* run, T* line) {
       if (run != nullptr) return read_run(run, lines.length, lane, lanes, line);
-      with_narrower_type<T>([&](auto stored) {
-        read_elements<decltype(stored)>(position, lines.length, lane, lanes, line);
-      });
+      read_elements(position, lines.length, lane, lanes, line);
     });
   }
 
@@ -43,11 +41,11 @@ class StagedArray {
     const int lane = lines.team.lane(block), lanes = lines.team.size();
     for_each_line(block, lines, from, [&](int64_t position, std::byte* run, const T* line) {
       if (run != nullptr) return write_run(run, lines.length, lane, lanes, line);
-      with_narrower_type<T>([&](auto stored) {
-        ONEPASS_ROLLED
-        for (int i = lane; i < lines.length; i += lanes)
-          store(data_ + layout_.offset(position + i), as<decltype(stored)>(line[i]));
-      });
+      ONEPASS_ROLLED
+      for (int i = lane; i < lines.length; i += lanes) {
+        std::byte* const address = data_ + layout_.offset(position + i);
+        with_narrower_type<T>([&](auto stored) { store(address, as<decltype(stored)>(line[i])); });
+      }
     });
   }
 
@@ -147,19 +145,23 @@ class StagedArray {
     }
   }
 
-  template <class Stored, class T>
+  template <class T>
   ONEPASS_DEVICE void read_elements(int64_t position, int count, int lane, int lanes, T* to) const {
     ONEPASS_ROLLED
     for (int first = lane; first < count; first += elements_per_step * lanes) {
-      Stored values[elements_per_step];
+      int64_t offsets[elements_per_step];
+      ONEPASS_UNROLL
+      for (int k = 0; k < elements_per_step; ++k)
+        offsets[k] = layout_.offset(position + least(first + k * lanes, count - 1));
+      T values[elements_per_step];
+      with_narrower_type<T>([&](auto stored) {
+        ONEPASS_UNROLL
+        for (int k = 0; k < elements_per_step; ++k)
+          values[k] = as<T>(load<decltype(stored)>(data_ + offsets[k]));
+      });
       ONEPASS_UNROLL
       for (int k = 0; k < elements_per_step; ++k) {
-        values[k] =
-            load<Stored>(data_ + layout_.offset(position + least(first + k * lanes, count - 1)));
-      }
-      ONEPASS_UNROLL
-      for (int k = 0; k < elements_per_step; ++k) {
-        if (first + k * lanes < count) to[first + k * lanes] = as<T>(values[k]);
+        if (first + k * lanes < count) to[first + k * lanes] = values[k];
       }
     }
   }

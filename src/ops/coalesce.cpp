@@ -22,12 +22,17 @@ std::vector<View> arrays_of(const Pattern& pattern) {
   return arrays;
 }
 
-// Checks a pattern's arrays, and returns its coordinates. A batch's rows are counted through.
-std::vector<Key> coordinates_of(Operation& operation, const Pattern& pattern, bool coalesced) {
+Survey verified(Operation& operation, const Pattern& pattern, bool coalesced) {
   if (!operation.dry && !operation.can_read())
-    fail(ErrorCode::value, operation.name, "it must wait, and cannot while a graph is captured");
+    fail(ErrorCode::value, operation.name, "this must wait, and cannot while a graph is captured");
   Survey survey(operation, pattern);
   survey.verify(coalesced);
+  return survey;
+}
+
+// Checks a pattern's arrays, and returns its coordinates. A batch's rows are counted through.
+std::vector<Key> coordinates_of(Operation& operation, const Pattern& pattern, bool coalesced) {
+  const Survey survey = verified(operation, pattern, coalesced);
   if (!pattern.ptr) return pattern.keys;
   return {{expand_pointers(operation, survey.ptr, pattern.entries), survey.ptr.size()},
           pattern.keys[0]};
@@ -149,6 +154,13 @@ void match_layout(const View& values, const Layout& given, const Layout& result,
 }
 
 }  // namespace
+
+void check_coalesced(const char* function, const Groups& groups, int64_t entries,
+                     const Context& context) {
+  Arguments arguments(function);
+  const Pattern pattern = check_groups(arguments, groups, entries);
+  execute(arguments, context, [&](Operation& operation) { verified(operation, pattern, true); });
+}
 
 int64_t coalesce(const View& values, const Coo& pattern, const Coo& coalesced, const View& out,
                  const Context& context) {

@@ -69,7 +69,9 @@ Arrangement arrange(Operation& operation, const Pattern& pattern, const std::opt
   const bool by_index = !pattern.ptr && !pattern.sparse;
   const bool small = by_index && pattern.count && *pattern.count <= capacity &&
                      entries * use->width <= limits_of(operation).small;
-  const bool trusted = pattern.trusted && operation.device.type != DeviceType::cpu;
+  // Under graph capture, the earlier call has not read its check either.
+  const bool trusted =
+      pattern.trusted && operation.device.type != DeviceType::cpu && operation.can_read();
   grouping.count = pattern.count.value_or(largest<int64_t>);
   if (by_index) grouping.index = pattern.keys[0].values;
   result.in_order = !small && pattern.in_order;

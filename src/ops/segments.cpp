@@ -49,7 +49,9 @@ int64_t count_entries(const Arguments& arguments, const View& ptr, const Context
   Operation operation(arguments, context, false);
   if (!operation.can_read())
     arguments.reject("ptr cannot be read while a graph is captured; make the Segments before");
-  return std::clamp<int64_t>(fetch_index(operation, ptr, ptr.size() - 1), 0, int64_t{1} << 56);
+  const int64_t last = fetch_index(operation, ptr, ptr.size() - 1);
+  if (last < 0) arguments.reject("ptr[", ptr.size() - 1, "] is ", last, ", but must be at least 0");
+  return std::min(last, int64_t{1} << 56);
 }
 
 }  // namespace

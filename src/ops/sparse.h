@@ -14,6 +14,10 @@ const char* name_of(Reduction reduction, bool sparse, bool backward);
 void reduce_segments(Reduction reduction, const View& values, const View* grad,
                      const Groups& groups, const View& out, const Context& context);
 
+// Throws unless a sparse pattern is valid and coalesced.
+void check_coalesced(const char* function, const Groups& groups, int64_t entries,
+                     const Context& context);
+
 // A task without its grouping. The arrays have been checked.
 SegmentTask plan_segments(Reduction reduction, const View& values, const View* grad,
                           const View& out);

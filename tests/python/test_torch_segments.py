@@ -66,6 +66,42 @@ def test_a_group_of_minus_infinity_gives_logsumexp_no_gradient(kind):
         assert values.grad.tolist() == [0, 0, 0.5, 0.5]
 
 
+def test_segments_from_inference_mode_serve_training(kind):
+    with torch.inference_mode():
+        segments = op.Segments.from_ptr(kind.array([0, 2], "int64"))
+    values = kind.array([0, 0]).requires_grad_()
+    op.segment_logsumexp(values, segments).backward()
+    assert values.grad.tolist() == [0.5, 0.5]
+
+
+def test_autocast_widens_only_what_pyg_would(kind):
+    values, index = kind.array([0, 0], "bfloat16"), kind.array([0, 0], "int64")
+    with torch.autocast(kind.device, torch.bfloat16):
+        assert op.segment_softmax(values, index=index).dtype == torch.bfloat16
+        assert edge_softmax(values, index).dtype == pyg("utils").softmax(values, index).dtype
+
+
+@pytest.mark.kinds("torch-cuda")
+def test_a_bad_index_in_a_cuda_graph_makes_the_gradient_nan(kind):
+    values, index = kind.array([0, 0, 0]).requires_grad_(), kind.array([1, 0, 1], "int64")
+
+    def gradient():
+        totals = op.segment_logsumexp(values, index=index, num_segments=2)
+        return torch.autograd.grad(totals.sum(), values)[0]
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        gradient()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = gradient()
+    graph.replay()
+    assert captured.tolist() == [0.5, 1, 0.5]
+    index[1] = 2
+    graph.replay()
+    assert captured.isnan().all()
+
+
 def test_no_entries(kind):
     values = kind.array(np.zeros((0, 3))).requires_grad_()
     for function in FUNCTIONS:
@@ -79,8 +115,10 @@ def test_one_graph_serves_all_segments(kind, rng):
 
     torch.compiler.reset()
     compiled = torch.compile(attend, backend="aot_eager", fullgraph=True, dynamic=True)
-    for turn, (entries, count) in enumerate([(50, 7), (90, 11)]):
-        segments = op.Segments.from_index(kind.array(np.arange(entries) % count, "int64"))
+    for turn, (entries, count) in enumerate([(50, 7), (90, 10)]):
+        segments = op.Segments.from_index(
+            kind.array(np.arange(entries) // 9 if turn else np.arange(entries) % count, "int64")
+        )
         values = kind.array(rng.normal(size=(entries, 3))).requires_grad_()
         with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
             found = compiled(values, segments)

@@ -103,3 +103,51 @@ def test_a_result_that_was_changed_has_no_gradient(kind, rng):
         result.values().zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.backward(a.detach())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_gradient_has_indices_of_its_own(kind, rng, layout):
+    a = random_sparse(kind, rng, layout).requires_grad_()
+    before = a.detach().to_dense()
+    (grad,) = torch.autograd.grad(op.sparse_softmax(a), a, before)
+    grad.t_() if layout == torch.sparse_coo else grad.zero_()
+    assert torch.equal(a.detach().to_dense(), before)
+
+
+def test_an_input_that_was_changed_gets_no_gradient(kind):
+    leaf = kind.array([[1, 2], [0, 3]]).to_sparse().requires_grad_()
+    a = leaf.clone()
+    loss = op.sparse_softmax(a).to_dense().square().sum()
+    a.t_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("sparse_axes", [1, 3])
+def test_a_gradient_with_other_dense_axes(kind, rng, layout, sparse_axes):
+    a = random_sparse(kind, rng, layout, dense=(4,)).requires_grad_()
+    grad = random_sparse(kind, rng, layout, dense=(4,), entries=20).to_dense()
+    found, expected = (
+        torch.autograd.grad(op.sparse_softmax(a, 0), a, each)[0]
+        for each in (grad.to_sparse(sparse_axes), grad)
+    )
+    assert_close(found, expected)
+
+
+def test_memory_does_not_grow_with_the_shape(kind):
+    def coo(indices, values):
+        return torch.sparse_coo_tensor(kind.array(indices, "int64"), kind.array(values), shape)
+
+    shape = 10**9, 10**9, 2
+    a = coo([[5, 5], [7, 10**8]], np.zeros((2, 2))).requires_grad_()
+    (grad,) = torch.autograd.grad(op.sparse_softmax(a, 1), a, coo([[5], [7], [1]], [4]))
+    assert grad.values().tolist() == [[0, 1], [0, -1]]
+
+
+def test_no_gradient_goes_to_the_wrong_entries_of_a_csr_tensor(kind):
+    parts = kind.array([0, 2], "int64"), kind.array([1, 0], "int64")
+    values = kind.array([1, 2]).requires_grad_()
+    a = torch.sparse_csr_tensor(*parts, values, (1, 2), check_invariants=False)
+    with pytest.raises(ValueError, match=r"^sparse_softmax: a has entries that are out of order"):
+        op.sparse_softmax(a)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .measure import Result
 
-_ROW = "{:<54}{:>10}{:>8}{:>7}  {:<14}{:>10}{:>8}{:>9}"
+_ROW = "{:<72}{:>10}{:>8}{:>7}  {:<14}{:>10}{:>8}{:>9}"
 HEADER = _ROW.format("case", "time", "GB/s", "floor", "best peer", "time", "ratio", "error")
 
 

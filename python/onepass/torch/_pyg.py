@@ -12,7 +12,7 @@ from .. import _core
 from .._logsumexp import is_plain, renamed
 from .._segments import BY_INDEX, BY_PTR, SOFTMAX
 from . import _segments
-from ._arguments import check_tensor, reduced_axes
+from ._arguments import check_tensor, reduced_axes, result_dtype
 
 _NAME = "edge_softmax"
 
@@ -43,7 +43,9 @@ def edge_softmax(
         if is_plain(values) and type(groups[1]) is Tensor:
             result = _core.reduce_segments(SOFTMAX, values, None, groups, None, None)
         else:
-            result = _segments.reduce(SOFTMAX, values, groups, None)
+            result = _segments.reduce(
+                SOFTMAX, values, groups, None, result_dtype(_NAME, src, None, None)
+            )
     except (TypeError, ValueError) as error:
         raise renamed(error, _NAME, values="src", num_segments="num_nodes") from None
     return result if dim == 0 else torch.movedim(result, 0, dim)

@@ -2,21 +2,21 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import torch
 from torch import Tensor
 
 from .. import _core
 from .._segments import BY_INDEX, BY_PTR, LOG_SOFTMAX, LOGSUMEXP, NAMES, PREBUILT, SUM, prepared
-from ._arguments import as_tensor, deliver, result_dtype, wide_dtype
+from ._arguments import as_tensor, deliver, float_dtype, wide_dtype
 from ._operator import Call, Operator, is_traced, needs_gradient
 from ._softmax import log_softmax_second, softmax_second
 
 if TYPE_CHECKING:
     from .._core import _Groups
 
-_GROUPS = "Tensor groups, int kind, SymInt? count, int detail, ScalarType dtype"
+_GROUPS = "Tensor groups, int kind, SymInt? count, SymInt detail, ScalarType dtype"
 # Up to this many values on a GPU, grouping them again costs less than keeping Segments does.
 _SMALL = 1 << 20
 
@@ -129,7 +129,10 @@ def reduce(
                 f"{name}: segments has length {entries}, but values has {values.shape[0]} entries"
             )
     elif size is not None and not isinstance(size, (int, torch.SymInt)):
+        if not isinstance(size, SupportsIndex):
+            raise TypeError(f"{name}: num_segments must be an integer, got {type(size).__name__}")
         size = operator.index(size)
     array = as_tensor(name, ("ptr", "index", "segments")[kind], array, values)
-    dtype = result_dtype(name, values, dtype, out)
+    if dtype is None:
+        dtype = out.dtype if isinstance(out, Tensor) else float_dtype(values)
     return deliver(name, FORWARD[reduction](values, array, kind, size, detail, dtype), out)
