@@ -67,7 +67,7 @@ Arrangement arrange(Operation& operation, const Pattern& pattern, const std::opt
   Arrangement result{.numbered = !pattern.sparse, .needs_order = pattern.sparse};
   Grouping& grouping = result.grouping;
   const bool by_index = !pattern.ptr && !pattern.sparse;
-  const bool small = by_index && pattern.count && *pattern.count <= capacity &&
+  const bool small = by_index && use && pattern.count && *pattern.count <= capacity &&
                      entries * use->width <= limits_of(operation).small;
   // Under graph capture, the earlier call has not read its check either.
   const bool trusted =

@@ -86,7 +86,8 @@ class Checker {
  private:
   void check_entries(const char* name, int64_t length) {
     if (length != entries_.value_or(length))
-      arguments_.reject(name, " has length ", length, ", but values has ", *entries_, " entries");
+      arguments_.reject(name, " has length ", length, ", but values has ", entries_.value_or(0),
+                        " entries");
     entries_ = length;
   }
 

@@ -20,8 +20,7 @@ Survey::Survey(Operation& operation, const Pattern& pattern)
     operation.run(MarkKeysTask{pattern.keys, pattern.sparse, heads, findings});
 }
 
-void Survey::explain_pointers(int64_t position) {
-  const View& given = *pattern_.ptr;
+void Survey::explain_pointers(const View& given, int64_t position) {
   const int64_t length = given.size() / pattern_.batch, place = position % length;
   const int64_t entries = pattern_.entries / pattern_.batch;
   const int64_t value = fetch_index(operation_, given, position);
@@ -69,7 +68,8 @@ std::optional<Findings> Survey::verify(bool coalesced) {
   } else if constexpr (gpu::built) {
     gpu::copy_from_bookmark(gpu::queue_of(operation_), &found, findings, sizeof(found));
   }
-  if (found.bad_pointer != 0) explain_pointers(static_cast<int64_t>(~found.bad_pointer));
+  if (pattern_.ptr && found.bad_pointer != 0)
+    explain_pointers(*pattern_.ptr, static_cast<int64_t>(~found.bad_pointer));
   if (found.bad_key != 0) explain_keys(static_cast<int64_t>(~found.bad_key));
   if (coalesced && found.unsorted != 0) {
     fail(ErrorCode::not_coalesced, operation_.name, "the pattern is not coalesced: entry ",

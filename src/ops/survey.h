@@ -22,7 +22,7 @@ class Survey {
   View ptr;  // Into the entries of the whole batch.
 
  private:
-  void explain_pointers(int64_t position);
+  void explain_pointers(const View& given, int64_t position);
   void explain_keys(int64_t position);
 
   Operation& operation_;
