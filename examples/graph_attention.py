@@ -21,6 +21,9 @@ from torch_geometric.transforms import NormalizeFeatures
 import onepass.torch
 
 DROPOUT = 0.6
+SOFTMAXES = {"PyG": contextlib.nullcontext, "onepass": onepass.torch.patch_pyg}
+# The losses, the test accuracy at the best validation loss, and the seconds of a step.
+Run = tuple[list[float], float, float]
 
 
 class Network(torch.nn.Module):
@@ -54,8 +57,7 @@ def skewed_graph(edges: int) -> Data:
     )
 
 
-def train(graph: Data, epochs: int, seed: int) -> tuple[list[float], float, float]:
-    """The losses, the test accuracy at the best validation loss, and the seconds of a step."""
+def train(graph: Data, epochs: int, seed: int) -> Run:
     torch.manual_seed(seed)
     network = Network(graph.num_features, int(graph.y.max()) + 1).to(graph.x.device)
     optimizer = torch.optim.Adam(network.parameters(), lr=0.005, weight_decay=5e-4)
@@ -91,15 +93,19 @@ def main() -> None:
     graph = graph.to(options.device)
     print(f"{graph.num_nodes} nodes and {graph.num_edges} edges on {options.device}")
 
+    runs: dict[str, list[Run]] = {name: [] for name in SOFTMAXES}
+    # By turns, so that both meet the same load on the machine.
+    for seed in range(options.seeds):
+        for name, softmax in SOFTMAXES.items():
+            with softmax():
+                runs[name].append(train(graph, options.epochs, seed))
     curves = []
-    for name, softmax in (("PyG", contextlib.nullcontext), ("onepass", onepass.torch.patch_pyg)):
-        with softmax():
-            runs = [train(graph, options.epochs, seed) for seed in range(options.seeds)]
-        losses, accuracies, seconds = zip(*runs, strict=True)
+    for name, own in runs.items():
+        losses, accuracies, seconds = zip(*own, strict=True)
         curves.append(torch.tensor(losses[0]))
         print(
             f"{name:8} test accuracy {statistics.mean(accuracies):.1%}, "
-            f"last loss {losses[0][-1]:.4f}, {statistics.mean(seconds) * 1e3:.2f} ms a step"
+            f"last loss {losses[0][-1]:.4f}, {statistics.median(seconds) * 1e3:.2f} ms a step"
         )
     # Later, differences of rounding have had time to grow.
     gap = (curves[0] - curves[1])[:20].abs().max()
