@@ -19,11 +19,13 @@ include(cmake/dependencies.cmake)
 
 # The shared library, the Python module and the tests are all made of these objects.
 add_library(onepass_objects OBJECT
+  src/core/chain.cpp
   src/core/dlpack.cpp
   src/core/layout.cpp
   src/core/plan.cpp
   src/core/text.cpp
   src/core/threads.cpp
+  src/cpu/chain.cpp
   src/cpu/elementwise.cpp
   src/cpu/logsumexp.cpp
   src/cpu/map.cpp
@@ -41,11 +43,16 @@ add_library(onepass_objects OBJECT
   src/cpu/signs.cpp
   src/cpu/targets.cpp
   src/ops/c_api.cpp
+  src/ops/c_call.cpp
+  src/ops/c_chain.cpp
   src/ops/c_sparse.cpp
+  src/ops/chain.cpp
+  src/ops/chain/lower.cpp
   src/ops/coalesce.cpp
   src/ops/elementwise.cpp
   src/ops/grouping.cpp
   src/ops/logsumexp.cpp
+  src/ops/mapping.cpp
   src/ops/operation.cpp
   src/ops/pattern.cpp
   src/ops/rows.cpp
@@ -55,7 +62,9 @@ add_library(onepass_objects OBJECT
   src/ops/softmax.cpp
   src/ops/sparse.cpp
   src/ops/survey.cpp
-  src/ops/tokens.cpp)
+  src/ops/tokens.cpp
+  src/split/planner.cpp
+  src/split/split.cpp)
 target_include_directories(onepass_objects PUBLIC include src)
 target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})
 find_package(Threads REQUIRED)

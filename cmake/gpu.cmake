@@ -15,6 +15,7 @@ endif()
 
 set(gpu_sources
   src/gpu/abilities.cpp
+  src/gpu/chain.cpp
   src/gpu/elementwise.cpp
   src/gpu/indexer.cpp
   src/gpu/logsumexp.cpp
@@ -32,7 +33,8 @@ set(gpu_sources
   src/gpu/segments/spoil.cpp
   src/gpu/segments/table.cpp
   src/gpu/segments/tiles.cpp
-  src/gpu/signs.cpp)
+  src/gpu/signs.cpp
+  src/gpu/table.cpp)
 
 if(ONEPASS_CUDA)
   set(device_type cuda)
@@ -48,6 +50,10 @@ if(ONEPASS_CUDA)
     CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
   # Only explicit multiply-adds, so that a row has the same bits in every variant of a kernel.
   target_compile_options(onepass_objects PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --fmad=false>)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.4)
+    # By default a switch becomes a tree of branches, which each instruction of a chain would climb.
+    set_source_files_properties(src/gpu/chain.cpp PROPERTIES COMPILE_OPTIONS --jump-table-density=80)
+  endif()
   target_compile_definitions(onepass_objects PRIVATE ONEPASS_CUDA)
   target_link_libraries(onepass_objects PUBLIC CUDA::cudart_static)
 elseif(ONEPASS_HIP)
@@ -79,5 +85,7 @@ else()
   set(gpu_sources "")
 endif()
 
-target_sources(onepass_objects PRIVATE ${gpu_sources})
+if(gpu_sources)
+  target_sources(onepass_objects PRIVATE ${gpu_sources} src/split/pipeline.cpp src/split/ring.cpp)
+endif()
 target_compile_definitions(onepass_objects PUBLIC ONEPASS_GPU_DEVICE_TYPE=${device_type})

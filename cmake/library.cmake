@@ -6,8 +6,8 @@ add_library(onepass SHARED)
 add_library(onepass::onepass ALIAS onepass)
 target_link_libraries(onepass PRIVATE onepass_objects)
 target_compile_features(onepass INTERFACE cxx_std_20)
-set_target_properties(onepass PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# It rises whenever a public struct changes.
+set_target_properties(onepass PROPERTIES SOVERSION 2)
 
 # onepass.h needs DLPack's header. The installed copy stays out of the way of the user's own.
 set(private_headers ${CMAKE_INSTALL_INCLUDEDIR}/onepass/third_party)

@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/adapted.cpp
+  binding/elementwise.cpp
   binding/frame.cpp
   binding/framework.cpp
   binding/logsumexp.cpp
@@ -12,6 +13,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/numpy.cpp
   binding/parse.cpp
   binding/sparse.cpp
+  binding/splitting.cpp
   binding/torch.cpp)
 target_link_libraries(_core PRIVATE onepass_objects Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _core LIBRARY DESTINATION onepass COMPONENT python)

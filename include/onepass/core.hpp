@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -19,7 +20,7 @@ namespace onepass {
 inline constexpr int max_rank = 16;
 
 // The values equal those of onepass_status.
-enum class ErrorCode : uint8_t { type = 1, value, not_coalesced, memory, device };
+enum class ErrorCode : uint8_t { type = 1, value, not_coalesced, memory, device, cancelled };
 
 class ONEPASS_API Error : public std::runtime_error {
  public:
@@ -156,6 +157,8 @@ class ThreadPool {
   virtual void run(int threads, void (*work)(void*), void* argument) const = 0;
 };
 
+struct Split;
+
 // Where a call runs and where its temporary memory comes from. The default is always valid.
 struct Context {
   // A cudaStream_t, a hipStream_t or a sycl::queue*. Null is the device's default.
@@ -163,7 +166,7 @@ struct Context {
 
   // Memory on the arrays' device, left alone by the caller until the stream has passed the call.
   // If empty, `allocate` is asked; without that, the library allocates in stream order.
-  std::span<std::byte> scratch;
+  std::span<std::byte> scratch = {};
   void* (*allocate)(void* user, size_t bytes) = nullptr;  // Must align to 16 bytes.
   void* user = nullptr;
 
@@ -171,6 +174,11 @@ struct Context {
   size_t* scratch_needed = nullptr;
 
   const ThreadPool* threads = nullptr;  // Null is the library's own pool.
+
+  // For the functions that split.hpp names. Arrays on the host are streamed through `device`, and
+  // such a call waits for `stream` before and after. By default, work runs where the arrays are.
+  std::optional<Device> device = std::nullopt;
+  const Split* split = nullptr;
 };
 
 }  // namespace onepass

@@ -17,11 +17,28 @@ typedef enum onepass_status {
   ONEPASS_VALUE_ERROR,
   ONEPASS_NOT_COALESCED,
   ONEPASS_OUT_OF_MEMORY,
-  ONEPASS_DEVICE_ERROR
+  ONEPASS_DEVICE_ERROR,
+  ONEPASS_CANCELLED
 } onepass_status;
 
 /* The message of the calling thread's last failure, valid until its next one. */
 ONEPASS_API const char* onepass_last_error(void);
+
+typedef struct onepass_split_report {
+  int64_t tiles;
+  double split_seconds;
+  double compute_seconds;
+  double merge_seconds;
+} onepass_split_report;
+
+typedef struct onepass_split {
+  int64_t max_bytes;
+  int64_t max_dim;
+  onepass_split_report* report;
+  /* If it returns other than 0, the call ends with ONEPASS_CANCELLED. */
+  int (*progress)(void* user, int64_t done, int64_t total);
+  void* user;
+} onepass_split;
 
 /* A null context, like a zeroed one, means the default stream and the library's own scratch. */
 typedef struct onepass_context {
@@ -29,6 +46,8 @@ typedef struct onepass_context {
   void* scratch; /* Memory on the tensors' device. */
   size_t scratch_bytes;
   size_t* scratch_needed; /* If set, the call only checks its arguments and fills this in. */
+  const DLDevice* device; /* To stream tensors on the host through. */
+  const onepass_split* split;
 } onepass_context;
 
 ONEPASS_API const char* onepass_version(void);
@@ -188,6 +207,46 @@ ONEPASS_API onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* ou
 /* A null `clip` means none. */
 ONEPASS_API onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out,
                                         const onepass_context* context);
+
+typedef enum onepass_formula {
+  ONEPASS_CONSTANT,
+  ONEPASS_IDENTITY,
+  ONEPASS_EXP,
+  ONEPASS_LOG,
+  ONEPASS_TANH,
+  ONEPASS_SIGMOID,
+  ONEPASS_SQRT,
+  ONEPASS_ADD,
+  ONEPASS_SUBTRACT,
+  ONEPASS_MULTIPLY,
+  ONEPASS_DIVIDE,
+  ONEPASS_MINIMUM,
+  ONEPASS_MAXIMUM,
+  ONEPASS_RELU,
+  ONEPASS_POWER
+} onepass_formula;
+
+typedef struct onepass_step {
+  int formula; /* An onepass_formula. */
+  int a;
+  int b;
+  double number;
+} onepass_step;
+
+typedef struct onepass_chain onepass_chain;
+
+/* Chain's constructor, Chain::derivative and evaluate. Any thread may use a chain at any time. */
+ONEPASS_API onepass_status onepass_chain_create(int num_inputs, const onepass_step* steps,
+                                                int num_steps, const int* results, int num_results,
+                                                onepass_chain** chain);
+ONEPASS_API onepass_status onepass_chain_derivative(const onepass_chain* chain, const int* results,
+                                                    int num_results, const int* inputs,
+                                                    int num_inputs, onepass_chain** derivative);
+ONEPASS_API onepass_status onepass_chain_evaluate(const onepass_chain* chain,
+                                                  const DLTensor* const* inputs, int num_inputs,
+                                                  const DLTensor* const* outs, int num_outs,
+                                                  const onepass_context* context);
+ONEPASS_API void onepass_chain_destroy(onepass_chain* chain);
 
 #ifdef __cplusplus
 }

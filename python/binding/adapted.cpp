@@ -1,6 +1,4 @@
 // Frameworks that are reached through __dlpack__ and a Python adapter.
-#include <nanobind/ndarray.h>
-
 #include <memory>
 
 #include "core/text.h"
@@ -39,34 +37,54 @@ class Adapted : public Framework {
   DTypeObjects dtypes_;
 };
 
-// Memory of our own, on the device's default stream.
+// Memory of our own, on the device's default stream. JAX may let go of it on any thread, even while
+// the interpreter ends, so freeing it needs nothing of Python.
 class Buffer {
  public:
-  Buffer(const char* function, Device device, size_t bytes) : queue_{function, device, nullptr} {
-    if (device.type == DeviceType::cpu) {
+  // Gives `view` its data, and returns a capsule of DLPack's that owns it.
+  static nb::object make(const char* function, View& view) {
+    auto buffer = std::make_unique<Buffer>(function, view);
+    nb::object capsule = checked(PyCapsule_New(&buffer->managed_, "dltensor", [](PyObject* self) {
+      // Whoever takes the tensor over renames the capsule.
+      if (PyCapsule_IsValid(self, "dltensor") == 0) return;
+      auto* const managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(self, "dltensor"));
+      managed->deleter(managed);
+    }));
+    view.data = static_cast<std::byte*>(buffer.release()->managed_.dl_tensor.data);
+    return capsule;
+  }
+
+  Buffer(const char* function, const View& view) : device_(view.device), shape_(view.shape) {
+    const auto bytes = static_cast<size_t>(std::max<int64_t>(view.size(), 1) * size_of(view.dtype));
+    void* data = nullptr;
+    if (device_.type == DeviceType::cpu) {
       data = cpu::allocate(bytes);
     } else if constexpr (gpu::built) {
-      data = gpu::allocate(queue_, bytes);
+      data = gpu::allocate({function, device_, nullptr}, bytes);
     }
     if (data == nullptr)
-      fail(ErrorCode::memory, function, "no room for ", bytes, " bytes on ", device);
+      fail(ErrorCode::memory, function, "no room for ", bytes, " bytes on ", device_);
+    const DLDevice device{static_cast<DLDeviceType>(device_.type), device_.index};
+    managed_ = {{data, device, view.rank(), to_dlpack(view.dtype), &shape_[0], nullptr, 0},
+                this,
+                [](DLManagedTensor* self) { delete static_cast<Buffer*>(self->manager_ctx); }};
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
   ~Buffer() {
-    if (queue_.device.type == DeviceType::cpu) {
-      std::free(data);
+    if (device_.type == DeviceType::cpu) {
+      std::free(managed_.dl_tensor.data);
     } else if constexpr (gpu::built) {
       // JAX lets go of a buffer while work that reads it may still be queued on its own streams.
-      gpu::release_when_idle(queue_, data);
+      gpu::release_when_idle({"onepass", device_, nullptr}, managed_.dl_tensor.data);
     }
   }
 
-  void* data = nullptr;
-
  private:
-  gpu::Queue queue_;
+  Device device_;
+  Dims shape_;
+  DLManagedTensor managed_;
 };
 
 // JAX shares neither its allocator nor its streams. Its export waits for the array, and we wait
@@ -87,12 +105,7 @@ class Jax final : public Framework {
     if (dtype == DType::float64) adapter.attr("require_x64")(function);
     Array result(like.object);  // Until the result exists, this tells its device.
     result.view = View(nullptr, dtype, shape, like.view.device);
-    const auto bytes =
-        static_cast<size_t>(std::max<int64_t>(result.view.size(), 1) * size_of(dtype));
-    auto buffer = std::make_unique<Buffer>(function, like.view.device, bytes);
-    result.view.data = static_cast<std::byte*>(buffer->data);
-    result.keeper = nb::capsule(buffer.release(),
-                                [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+    result.keeper = Buffer::make(function, result.view);
     return result;
   }
 
@@ -106,15 +119,9 @@ class Jax final : public Framework {
         gpu::wait({function, view.device, nullptr});
       }
     }
-    size_t shape[max_rank];
-    std::ranges::copy(view.shape, shape);
-    const DLDataType dtype = to_dlpack(view.dtype);
-    const nb::object made =
-        nb::ndarray<nb::jax>(view.data, view.rank(), shape, result.keeper, nullptr,
-                             {dtype.code, dtype.bits, 1}, static_cast<int>(view.device.type),
-                             view.device.index)
-            .cast(nb::rv_policy::reference);
-    return adapter.attr("place")(made, result.object);
+    return adapter.attr("adopt")(
+        result.keeper, nb::make_tuple(static_cast<int>(view.device.type), view.device.index),
+        result.object);
   }
 };
 

@@ -38,9 +38,14 @@ nb::object helper(const char* name) {
   return nb::module_::import_("onepass._frameworks").attr(name);
 }
 
-const Framework* known_framework(nb::handle object) {
-  const auto found = find_type(object);
-  return found != known_types().end() ? found->second : nullptr;
+bool is_plain(nb::handle object) {
+  if (const auto found = find_type(object);
+      found != known_types().end() && found->second != nullptr)
+    return found->second->is_plain(object);
+  if (PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr())) return true;
+  const nb::object answer = helper("is_plain")(object);
+  return answer.is_none() ? framework_of({"is_plain", "x"}, object)->is_plain(object)
+                          : nb::cast<bool>(answer);
 }
 
 const Framework* framework_of(Argument argument, nb::handle object) {

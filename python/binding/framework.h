@@ -18,12 +18,15 @@ struct Argument {
   const char* name;
 };
 
+class Framework;
+
 struct Array {
   explicit Array(nb::object object = {}) : object(std::move(object)) {}
 
   nb::object object;
   nb::object keeper;  // Whatever else must live as long as the view is used.
   View view;
+  const Framework* framework = nullptr;
 };
 
 class Framework {
@@ -60,8 +63,8 @@ class Framework {
 // Null for an object that is no array.
 const Framework* framework_of(Argument argument, nb::handle object);
 
-// The same without asking Python: null too for a type that no call has had yet.
-const Framework* known_framework(nb::handle object);
+// Whether neither a framework nor op.fuse needs to see an operation on the object.
+bool is_plain(nb::handle object);
 
 const Framework* make_numpy(nb::handle adapter);
 const Framework* make_torch(nb::handle adapter);

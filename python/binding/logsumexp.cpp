@@ -14,8 +14,8 @@ Dims parse_axes(const Frame& frame, nb::handle axis, int rank) {
 }
 
 nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::handle dtype,
-                        nb::handle out) {
-  Frame frame("logsumexp");
+                        nb::handle out, nb::handle device) {
+  Frame frame("logsumexp", device);
   const View& input = frame.input("x", x);
   const Dims axes = parse_axes(frame, axis, input.rank());
   const Dims shape =
@@ -25,8 +25,8 @@ nb::object py_logsumexp(nb::handle x, nb::handle axis, nb::handle keepdims, nb::
 }
 
 nb::object py_weighted_logsumexp(nb::handle x, nb::handle b, nb::handle axis, nb::handle keepdims,
-                                 nb::handle dtype, bool is_signed) {
-  Frame frame("logsumexp");
+                                 nb::handle dtype, bool is_signed, nb::handle device) {
+  Frame frame("logsumexp", device);
   const View& input = frame.input("x", x);
   // Whole weights are exact in float32, and like lists they do not widen the result.
   const View& weights = frame.input("b", b, Role::floats, std::max(input.dtype, DType::float32));
@@ -139,20 +139,11 @@ nb::object py_token_statistics_backward(nb::handle logits, nb::handle labels, nb
 }  // namespace
 
 void define_logsumexp(nb::module_& m) {
-  m.def(
-      "is_plain",
-      [](nb::handle x) {
-        const Framework* framework = known_framework(x);
-        if (framework != nullptr) return framework->is_plain(x);
-        const nb::object answer = helper("is_plain")(x);
-        return answer.is_none() ? framework_of({"is_plain", "x"}, x)->is_plain(x)
-                                : nb::cast<bool>(answer);
-      },
-      required("x"));
   m.def("logsumexp", py_logsumexp, required("x"), optional("axis"), nb::kw_only(),
-        required("keepdims") = false, optional("dtype"), optional("out"));
+        required("keepdims") = false, optional("dtype"), optional("out"), optional("device"));
   m.def("weighted_logsumexp", py_weighted_logsumexp, required("x"), required("b"), optional("axis"),
-        nb::kw_only(), required("keepdims") = false, optional("dtype"), nb::arg("signed") = false);
+        nb::kw_only(), required("keepdims") = false, optional("dtype"), nb::arg("signed") = false,
+        optional("device"));
   m.def("logsumexp_backward", py_logsumexp_backward, required("x"), required("grad"),
         required("axis"));
   define_softmax(m, "softmax", softmax, "softmax_backward", softmax_backward);

@@ -2,7 +2,6 @@
 #include <nanobind/stl/string.h>
 
 #include "core/layout.h"
-#include "core/plan.h"
 #include "core/text.h"
 #include "frame.h"
 #include "onepass/onepass.hpp"
@@ -40,7 +39,7 @@ nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, 
 }
 
 nb::object py_cast(nb::handle x, nb::handle dtype, nb::handle out) {
-  Frame frame("cast");
+  Frame frame("cast", nb::none());
   const DType wanted = parse_dtype(frame.function, dtype);
   const View& input = frame.input("x", x, Role::floats, wanted);
   const View& result = frame.typed_result(out, input.shape, dtype, wanted, true);
@@ -48,57 +47,10 @@ nb::object py_cast(nb::handle x, nb::handle dtype, nb::handle out) {
 }
 
 nb::object py_copy(nb::handle x, nb::handle out) {
-  Frame frame("copy");
+  Frame frame("copy", nb::none(), true);
   const View& input = frame.input("x", x, Role::floats, DType::float64);
   const View& result = frame.given_result(out);
   return frame.run([&](const Context& context) { copy(input, result, context); });
-}
-
-template <class Function>
-nb::object unary(const char* name, nb::handle x, nb::handle out, const Function& function) {
-  Frame frame(name);
-  const View& input = frame.input("x", x);
-  const View& result = frame.result(out, input.shape, input.dtype, true);
-  return frame.run([&](const Context& context) { function(input, result, context); });
-}
-
-nb::object py_relu(nb::handle x, nb::handle clip, nb::handle out) {
-  const auto limit =
-      clip.is_none() ? std::nullopt : std::optional(parse_number({"relu", "clip"}, clip));
-  return unary("relu", x, out, [&](const View& input, const View& result, const Context& context) {
-    relu(input, limit, result, context);
-  });
-}
-
-nb::object binary(const char* name, decltype(&add) function, nb::handle a, nb::handle b,
-                  nb::handle out) {
-  const char* const names[] = {"a", "b"};
-  const nb::handle objects[] = {a, b};
-  Frame frame(name);
-  // The other operand adapts to the leading one: in framework, device and, if integer, dtype.
-  int leader = 0;
-  const View* lead = frame.try_leading("a", a);
-  if (lead == nullptr) lead = frame.try_leading(names[leader = 1], b);
-  if (lead == nullptr) {
-    leader = nb::cast<int>(helper("leading_operand")(name, a, b));
-    lead = &frame.input(names[leader], objects[leader]);
-  }
-  const int second = 1 - leader;
-  const std::optional<double> number = as_number({name, names[second]}, objects[second]);
-  const View& other =
-      number ? *lead : frame.input(names[second], objects[second], Role::floats, lead->dtype);
-  const Operand operands[] = {*lead, number ? Operand(*number) : Operand(other)};
-  const std::optional<Dims> shape = broadcast_shapes(lead->shape, other.shape);
-  if (!shape) {
-    fail(ErrorCode::value, name, names[leader], " has shape ", lead->shape, " and ", names[second],
-         " has shape ", other.shape, ", which do not broadcast");
-  }
-  // As in NumPy, the operands may be broadcast further, to the shape of `out`.
-  const View& result = out.is_none() ? frame.result(out, *shape, promote(*lead, other), true)
-                                     : frame.given_result(out);
-  return frame.run([&](const Context& context) {
-    function(operands[leader], operands[second], result, context);
-  });
 }
 
 nb::dict py_info() {
@@ -126,39 +78,11 @@ void translate(const std::exception_ptr& thrown, void* not_coalesced) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyObject* const types[] = {PyExc_TypeError, PyExc_ValueError,
-                               static_cast<PyObject*>(not_coalesced), PyExc_MemoryError,
-                               PyExc_RuntimeError};
+    PyObject* const types[] = {
+        PyExc_TypeError,   PyExc_ValueError,   static_cast<PyObject*>(not_coalesced),
+        PyExc_MemoryError, PyExc_RuntimeError, PyExc_RuntimeError};
     PyErr_SetString(types[static_cast<int>(error.code()) - 1], error.what());
   }
-}
-
-void define_elementwise(nb::module_& m) {
-  const auto define_unary = [&](const char* name, decltype(&cast) function, const char* doc) {
-    m.def(
-        name, [=](nb::handle x, nb::handle out) { return unary(name, x, out, function); },
-        required("x"), nb::kw_only(), optional("out"), doc);
-  };
-  const auto define_binary = [&](const char* name, decltype(&add) function, const char* doc) {
-    m.def(
-        name,
-        [=](nb::handle a, nb::handle b, nb::handle out) {
-          return binary(name, function, a, b, out);
-        },
-        required("a"), required("b"), nb::kw_only(), optional("out"), doc);
-  };
-  define_binary("add", add, "a + b, with broadcasting and scalars.");
-  define_binary("subtract", subtract, "a - b, with broadcasting and scalars.");
-  define_binary("multiply", multiply, "a * b, with broadcasting and scalars.");
-  define_binary("divide", divide, "a / b, with broadcasting and scalars.");
-  define_binary("minimum", minimum, "The smaller of a and b; NaN if either is.");
-  define_binary("maximum", maximum, "The larger of a and b; NaN if either is.");
-  define_unary("exp", exp, "e to the power x.");
-  define_unary("log", log, "The natural logarithm.");
-  define_unary("tanh", tanh, "The hyperbolic tangent.");
-  define_unary("sigmoid", sigmoid, "1 / (1 + exp(-x)).");
-  m.def("relu", py_relu, required("x"), nb::kw_only(), optional("clip"), optional("out"),
-        "min(max(x, 0), clip). A clip must be positive; None means none.");
 }
 
 void define_module(nb::module_& m) {
@@ -168,6 +92,7 @@ void define_module(nb::module_& m) {
   nb::register_exception_translator(translate, not_coalesced.ptr());
   m.attr("__version__") = ONEPASS_VERSION;
 
+  m.def("is_plain", is_plain, required("x"));
   define_logsumexp(m);
   define_sparse(m);
   m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),
@@ -180,7 +105,7 @@ void define_module(nb::module_& m) {
   m.def("cast", py_cast, required("x"), required("dtype"), nb::kw_only(), optional("out"),
         "A new array of another float type, rounded to nearest even.");
   m.def("copy", py_copy, required("x"), nb::kw_only(), required("out"),
-        "Writes x to out on the same device, converting and broadcasting it. Returns out.");
+        "Writes x to out, converting and broadcasting it, also between host and GPU. Returns out.");
   define_elementwise(m);
   m.def("info", py_info, "The version, back ends, devices, instruction set and threads.");
   m.def(

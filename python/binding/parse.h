@@ -18,6 +18,7 @@ std::optional<double> as_number(Argument argument, nb::handle object);
 double parse_number(Argument argument, nb::handle object);
 
 // Parts of the module, in files of their own.
+void define_elementwise(nb::module_& m);
 void define_logsumexp(nb::module_& m);
 void define_sparse(nb::module_& m);
 

@@ -4,38 +4,36 @@ Every function takes NumPy, PyTorch, CuPy or JAX arrays and returns the same kin
 device.
 """
 
-from ._core import (
-    __version__,
+from ._core import __version__, cast, copy, info, pack_signs, set_num_threads, unpack_signs
+from ._elementwise import (
     add,
-    cast,
-    copy,
     divide,
     exp,
-    info,
     log,
     maximum,
     minimum,
     multiply,
-    pack_signs,
     relu,
-    set_num_threads,
     sigmoid,
     subtract,
     tanh,
-    unpack_signs,
 )
+from ._fuse import fuse
 from ._logsumexp import log_softmax, logsumexp, softmax, token_logprobs
 from ._segments import Segments, segment_log_softmax, segment_logsumexp, segment_softmax
 from ._sparse import sparse_log_softmax, sparse_softmax
+from ._split import SplitReport, split
 
 __all__ = [
     "Segments",
+    "SplitReport",
     "__version__",
     "add",
     "cast",
     "copy",
     "divide",
     "exp",
+    "fuse",
     "info",
     "log",
     "log_softmax",
@@ -53,6 +51,7 @@ __all__ = [
     "softmax",
     "sparse_log_softmax",
     "sparse_softmax",
+    "split",
     "subtract",
     "tanh",
     "token_logprobs",

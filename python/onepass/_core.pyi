@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import (
     Any,
     Protocol,
@@ -11,6 +12,8 @@ from typing import (
 )
 
 from numpy.typing import NDArray
+
+from ._split import Scope
 
 class _SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
@@ -52,7 +55,13 @@ def coalesce(values: Any, pattern: _Groups) -> tuple[Any, list[Any], int]: ...
 def match_entries(values: Any, pattern: _Groups, wanted: _Groups) -> Any: ...
 def copy(x: _Input, *, out: _Array) -> _Array: ...
 def logsumexp(
-    x: Any, axis: _Axes = None, *, keepdims: bool = False, dtype: object = None, out: Any = None
+    x: Any,
+    axis: _Axes = None,
+    *,
+    keepdims: bool = False,
+    dtype: object = None,
+    out: Any = None,
+    device: Any = None,
 ) -> Any: ...
 @overload
 def pack_signs(x: _Array, *, out: _Array | None = None) -> _Array: ...
@@ -80,39 +89,49 @@ def unpack_signs(
 def cast(x: _Array, dtype: object, *, out: _Array | None = None) -> _Array: ...
 @overload
 def cast(x: _Plain, dtype: object, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
-@overload
-def relu(x: _Array, *, clip: SupportsFloat | None = None, out: _Array | None = None) -> _Array: ...
-@overload
-def relu(
-    x: _Plain, *, clip: SupportsFloat | None = None, out: NDArray[Any] | None = None
-) -> NDArray[Any]: ...
 
-class _Unary(Protocol):
-    @overload
-    def __call__(self, x: _Array, *, out: _Array | None = None) -> _Array: ...
-    @overload
-    def __call__(self, x: _Plain, *, out: NDArray[Any] | None = None) -> NDArray[Any]: ...
+class _Map(Protocol):
+    def __call__(self, a: Any, b: Any, out: Any, device: Any, forced: bool, /) -> Any: ...
 
-class _Binary(Protocol):
-    @overload
-    def __call__(self, a: _Array, b: _Input, *, out: _Array | None = None) -> _Array: ...
-    @overload
-    def __call__(self, a: _Plain, b: _Array, *, out: _Array | None = None) -> _Array: ...
-    @overload
-    def __call__(
-        self, a: _Plain, b: _Plain, *, out: NDArray[Any] | None = None
-    ) -> NDArray[Any]: ...
+exp: _Map
+log: _Map
+tanh: _Map
+sigmoid: _Map
+add: _Map
+subtract: _Map
+multiply: _Map
+divide: _Map
+minimum: _Map
+maximum: _Map
+relu: _Map
+formulas: dict[str, int]
+max_chain_steps: int
+split_scope: ContextVar[Scope]
 
-exp: _Unary
-log: _Unary
-tanh: _Unary
-sigmoid: _Unary
-add: _Binary
-subtract: _Binary
-multiply: _Binary
-divide: _Binary
-minimum: _Binary
-maximum: _Binary
+class Chain:
+    name: str
+    names: list[str]
+    results: list[int]
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[str],
+        steps: Sequence[Sequence[float]],
+        results: Sequence[int],
+        /,
+    ) -> None: ...
+    def derivative(self, results: Sequence[int], inputs: Sequence[int], /) -> Chain: ...
+    def inputs_of(self, result: int, /) -> int: ...
+    def run(
+        self,
+        inputs: tuple[Any, ...],
+        out: Any,
+        device: Any,
+        forced: bool,
+        dtypes: Any = None,
+        contiguous: bool = False,
+        /,
+    ) -> Any: ...
 
 def weighted_logsumexp(
     x: Any,
@@ -122,6 +141,7 @@ def weighted_logsumexp(
     keepdims: bool = False,
     dtype: object = None,
     signed: bool = False,
+    device: Any = None,
 ) -> Any: ...
 def logsumexp_backward(x: Any, grad: Any, axis: _Axes) -> Any: ...
 def softmax(x: Any, axis: SupportsIndex = -1, *, dtype: object = None, out: Any = None) -> Any: ...

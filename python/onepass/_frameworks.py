@@ -7,7 +7,7 @@ means that it is loaded already.
 import functools
 import numbers
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -194,8 +194,10 @@ class Jax(Adapter):
             raise ValueError("its integers do not fit JAX's 32 bits")
         return self.xp.device_put(array, like.device)
 
-    def place(self, array: Any, like: Any) -> Any:
-        """DLPack's host is one device, and JAX may have made it several."""
+    def adopt(self, capsule: object, device: tuple[int, int], like: Any) -> Any:
+        exported = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: device)
+        array = self.xp.numpy.from_dlpack(exported)
+        # DLPack's host is one device, and JAX may have made it several.
         return array if array.device == like.device else self.xp.device_put(array, like.device)
 
     def require_x64(self, function: str) -> None:
@@ -230,6 +232,8 @@ def adapter_for(where: str, array: Any) -> Adapter | None:
         raise TypeError(f"{where} is a masked array; pass its .filled(value)")
     if _is(array, "jax.core", "Tracer"):
         raise TypeError(f"{where} is traced by JAX; call onepass outside jit, grad and vmap")
+    if _is(array, "onepass._trace", "Traced"):
+        array._record.refuse_unknown(where.partition(":")[0])
     if isinstance(array, np.ndarray):
         return _adapter(Adapter, "numpy")
     if _is(array, "torch", "Tensor"):
@@ -247,6 +251,8 @@ def adapter_for(where: str, array: Any) -> Adapter | None:
 
 def is_plain(value: object) -> bool | None:
     """For a type that the binding has not met. None means that it depends on the value."""
+    if _is(value, "onepass._trace", "Traced"):
+        return False
     if not _is(value, "torch", "Tensor"):
         return True
     return None if type(value) is sys.modules["torch"].Tensor else False
@@ -294,8 +300,8 @@ def _as_array(where: str, array: Any, kind: type, role: Role, like: Any) -> Any:
     return converted
 
 
-def leading_operand(function: str, *operands: Any) -> int:
-    """Which operand the other adapts to, where neither is an ordinary array of floats."""
+def leading_operand(function: str, operands: list[Any]) -> int:
+    """Which operand the others adapt to, where none is an ordinary array of floats."""
 
     def rank(value: Any) -> tuple[int, ...]:
         if adapter_for(f"{function}: an operand", value) is None:
@@ -304,4 +310,4 @@ def leading_operand(function: str, *operands: Any) -> int:
         on_host = "cpu" in str(getattr(value, "device", "cpu")).lower()
         return (True, not on_host, dtype_name(value.dtype) in FLOATS)
 
-    return int(rank(operands[1]) > rank(operands[0]))
+    return max(range(len(operands)), key=lambda i: rank(operands[i]))

@@ -32,7 +32,9 @@ def is_plain(x: Any) -> bool:
     torch = modules.get("torch")
     if torch is None:
         return True
-    return not is_tensor(x) if torch.compiler.is_dynamo_compiling() else _core.is_plain(x)
+    if torch.compiler.is_dynamo_compiling():
+        return not is_tensor(x)
+    return _core.is_plain(x) or not is_tensor(x)
 
 
 def renamed(error: Exception, function: str, **arguments: str) -> Exception:
@@ -66,6 +68,7 @@ def logsumexp(
     where: _Input | None = None,
     return_sign: Literal[False] = False,
     out: _Array | None = None,
+    device: Any = None,
 ) -> _Array: ...
 @overload
 def logsumexp(
@@ -78,6 +81,7 @@ def logsumexp(
     where: _Input | None = None,
     return_sign: bool = False,
     out: Any = None,
+    device: Any = None,
 ) -> Any: ...
 def logsumexp(
     x: Any,
@@ -89,27 +93,29 @@ def logsumexp(
     where: Any = None,
     return_sign: bool = False,
     out: Any = None,
+    device: Any = None,
 ) -> Any:
     """log(sum(b * exp(x))) over an axis, a tuple of axes or all of them, without overflow.
 
     `b` and the boolean `where` broadcast against x; an element is left out where either is zero.
     A negative sum gives NaN, unless `return_sign` asks for (log of its magnitude, its sign).
+    With a GPU as `device`, arrays on the host are streamed through it.
     """
     if b is None and where is None and not return_sign:
         if is_plain(x):
             # Keywords take time to pass.
-            if keepdims is False and dtype is None and out is None:
+            if keepdims is False and dtype is None and out is None and device is None:
                 return _core.logsumexp(x, axis)
-            return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out)
+            return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out, device=device)
         from .torch import _reductions
 
-        return _reductions.logsumexp(x, axis, keepdims, dtype, out)
+        return _reductions.logsumexp(x, axis, keepdims, dtype, out, device)
     if return_sign and out is not None:
         raise TypeError("logsumexp: out cannot be given with return_sign, which has two results")
     if is_tensor(x):
         from .torch import _weighted
 
-        return _weighted.logsumexp(x, axis, keepdims, dtype, b, where, return_sign, out)
+        return _weighted.logsumexp(x, axis, keepdims, dtype, b, where, return_sign, out, device)
     if where is not None:
         b = _masked(x, b, where)
     planes = _core.weighted_logsumexp(
@@ -119,6 +125,7 @@ def logsumexp(
         keepdims=keepdims,
         dtype=getattr(out, "dtype", None) if dtype is None else dtype,
         signed=bool(return_sign),
+        device=device,
     )
     if out is None:
         return (planes[0, ...], planes[1, ...]) if return_sign else planes[0, ...]

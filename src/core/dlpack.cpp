@@ -4,22 +4,21 @@
 #include "core/text.h"
 
 namespace onepass {
-namespace {
 
-std::optional<Device> from_dlpack(DLDevice device) {
+Device from_dlpack(DLDevice device, const char* function, const char* argument) {
   switch (device.device_type) {
     case kDLCPU:
     case kDLCUDAHost:
-    case kDLROCMHost: return Device{};
+    case kDLROCMHost: return {};
     case kDLCUDA:
-    case kDLCUDAManaged: return Device{DeviceType::cuda, device.device_id};
-    case kDLROCM: return Device{DeviceType::rocm, device.device_id};
-    case kDLOneAPI: return Device{DeviceType::oneapi, device.device_id};
-    default: return std::nullopt;
+    case kDLCUDAManaged: return {DeviceType::cuda, device.device_id};
+    case kDLROCM: return {DeviceType::rocm, device.device_id};
+    case kDLOneAPI: return {DeviceType::oneapi, device.device_id};
+    default:
+      fail(ErrorCode::value, function, argument, " is on an unsupported device: DLPack type ",
+           static_cast<int>(device.device_type));
   }
 }
-
-}  // namespace
 
 DLDataType to_dlpack(DType dtype) {
   constexpr uint8_t codes[] = {kDLFloat, kDLBfloat, kDLFloat, kDLFloat, kDLInt, kDLInt, kDLUInt};
@@ -50,11 +49,7 @@ View from_dlpack(const DLTensor& tensor, const char* function, const char* argum
          tensor.dtype.code, " with ", tensor.dtype.bits, " bits and ", tensor.dtype.lanes,
          " lanes");
   }
-  const std::optional<Device> device = from_dlpack(tensor.device);
-  if (!device) {
-    fail(ErrorCode::value, function, argument, " is on an unsupported device: DLPack type ",
-         static_cast<int>(tensor.device.device_type));
-  }
+  const Device device = from_dlpack(tensor.device, function, argument);
   check_rank(tensor.ndim, function, argument);
   if (tensor.ndim > 0 && tensor.shape == nullptr) {
     fail(ErrorCode::value, function, argument, " has no shape");
@@ -64,8 +59,8 @@ View from_dlpack(const DLTensor& tensor, const char* function, const char* argum
   };
   const std::byte* data = static_cast<std::byte*>(tensor.data);
   if (data != nullptr) data += tensor.byte_offset;
-  if (tensor.strides == nullptr) return {data, *dtype, dims(tensor.shape), *device};
-  return {data, *dtype, dims(tensor.shape), dims(tensor.strides), *device};
+  if (tensor.strides == nullptr) return {data, *dtype, dims(tensor.shape), device};
+  return {data, *dtype, dims(tensor.shape), dims(tensor.strides), device};
 }
 
 }  // namespace onepass

@@ -15,9 +15,8 @@ constexpr int64_t cached_elements = 1 << 14;
 constexpr int64_t narrowest_plane = 16;
 
 // An axis along which an input moves less than along the last one, or -1.
-int rival_axis(const MapTask& task) {
-  const int last = task.out.rank() - 1;
-  for (const MapInput& input : task.inputs) {
+int rival_axis(std::span<const MapInput> inputs, int last) {
+  for (const MapInput& input : inputs) {
     const View& view = input.array;
     if (view.data == nullptr) continue;
     int best = last;
@@ -55,30 +54,34 @@ View broadcast_to(const View& view, const Dims& shape) {
 }
 
 DType promote(const View& a, const View& b) {
-  if ((a.rank() == 0) != (b.rank() == 0)) return a.rank() == 0 ? b.dtype : a.dtype;
-  return a.dtype == b.dtype ? a.dtype : std::max({a.dtype, b.dtype, DType::float32});
+  Promotion promotion;
+  promotion.add(a);
+  promotion.add(b);
+  return promotion.dtype().value_or(a.dtype);
 }
 
-void plan_map(MapTask& task) {
-  if (task.out.rank() > 1 || (task.out.rank() == 1 && task.out.byte_strides[0] < 0)) {
+bool plan_map(std::span<MapInput> inputs, std::span<View> outs) {
+  const View& out = outs[0];
+  const auto change = [&](const auto& body) { for_each_view(inputs, outs, body); };
+  if (out.rank() > 1 || (out.rank() == 1 && out.byte_strides[0] < 0)) {
     Dims axes;
-    for (int axis = 0; axis < task.out.rank(); ++axis) {
-      if (task.out.shape[axis] > 1) axes.push_back(axis);
-      if (task.out.byte_strides[axis] < 0)
-        task.for_each_view([&](View& view) { flip(view, axis); });
+    for (int axis = 0; axis < out.rank(); ++axis) {
+      if (out.shape[axis] > 1) axes.push_back(axis);
+      if (out.byte_strides[axis] < 0) change([&](View& view) { flip(view, axis); });
     }
-    axes = by_falling_stride(task.out, axes);
-    if (axes != all_axes(task.out.rank()))
-      task.for_each_view([&](View& view) { view = select_axes(view, axes); });
+    axes = by_falling_stride(out, axes);
+    if (axes != all_axes(out.rank())) change([&](View& view) { view = select_axes(view, axes); });
   }
-  const int rank = task.out.rank();
-  const int rival = task.out.size() > cached_elements ? rival_axis(task) : -1;
-  task.crossed =
-      rival >= 0 && std::min(task.out.shape[rival], task.out.shape.back()) >= narrowest_plane;
-  if (!task.crossed) return task.for_each_view([](View& view) { view = merged(view); });
+  const int rank = out.rank();
+  const int rival = out.size() > cached_elements ? rival_axis(inputs, rank - 1) : -1;
+  if (rival < 0 || std::min(out.shape[rival], out.shape.back()) < narrowest_plane) {
+    change([](View& view) { view = merged(view); });
+    return false;
+  }
   Dims axes = all_axes(rank);
   std::rotate(&axes[rival], &axes[rival + 1], &axes[rank - 1]);
-  task.for_each_view([&](View& view) { view = select_axes(view, axes); });
+  change([&](View& view) { view = select_axes(view, axes); });
+  return true;
 }
 
 LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out) {

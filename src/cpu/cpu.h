@@ -7,6 +7,7 @@
 namespace onepass::cpu {
 
 void run(Call& call, const MapTask& task);
+void run(Call& call, const ChainTask& task);
 void run(Call& call, const LogsumexpTask& task);
 void run(Call& call, const RowTask& task);
 void run(Call& call, const PackTask& task);
@@ -22,6 +23,8 @@ void run(Call& call, const SegmentTask& task);
 void run(Call& call, const TableTask& task);
 
 double read_number(const std::byte* address, DType dtype);
+// The accumulator after an action on `a`, with the operand `b`.
+double evaluate_numbers(Action action, double a, double b);
 
 // Aligned for any vector, and to be freed with std::free. Null if there is no room.
 void* allocate(size_t bytes);

@@ -1,6 +1,9 @@
-// One pass. Operands with long rows of adjacent elements are used where they lie; the others go
-// through a buffer in the first cache, a run at a time.
+// One pass, for a formula or a chain. Operands with long rows of adjacent elements are used where
+// they lie; the others go through a buffer in the first cache, a run at a time.
+#include <memory>
+
 #include "core/threads.h"
+#include "cpu/chain.h"
 #include "cpu/cpu.h"
 #include "cpu/runs.h"
 
@@ -56,11 +59,17 @@ class Loader {
   bool constant_;
 };
 
-void map_range(const MapTask& task, int64_t begin, int64_t end, bool stream) {
-  Loader a(task.inputs[0], task.precision);
-  Loader b(task.inputs[1], task.precision);
+// Views of one shape.
+struct Operands {
+  std::span<const MapInput> inputs;
+  std::span<const View> outs;
+};
+
+void map_range(const MapTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
+  Loader a(operands.inputs[0], task.precision);
+  Loader b(operands.inputs[1], task.precision);
   produce_runs(
-      task.out, begin, end, stream,
+      operands.outs[0], begin, end, stream,
       [&](int64_t position) { return std::min(a.limit(position), b.limit(position)); },
       [&](int64_t position, int64_t count, Sink sink) {
         map_steps(task.formula, task.precision, a.load(position, count), b.load(position, count),
@@ -68,54 +77,106 @@ void map_range(const MapTask& task, int64_t begin, int64_t end, bool stream) {
       });
 }
 
-// Rectangles of the last two axes. An input that runs down them is first turned into a buffer in
-// the second cache. Their rows are long enough to be used in place, and their columns whole lines.
-void map_crossed(Call& call, const MapTask& task, bool stream) {
-  constexpr int64_t width = staged_elements;
-  constexpr int64_t column_bytes = 256;
-  const int down = task.out.rank() - 2;
-  const int64_t height =
-      column_bytes /
-      std::max(size_of(task.inputs[0].array.dtype),
-               task.inputs[1].array.data != nullptr ? size_of(task.inputs[1].array.dtype) : 1);
-  const int64_t rows = task.out.shape[down];
-  const int64_t columns = task.out.shape.back();
+bool is_in_place(Operands operands) {
+  return std::ranges::any_of(operands.inputs, [&](const MapInput& input) {
+    return std::ranges::count(operands.outs, input.array.data, &View::data) > 0;
+  });
+}
+
+// Room for `count` objects until the function returns. The largest chain takes 1.5 MB.
+#define ONEPASS_ON_STACK(T, count) \
+  static_cast<T*>(__builtin_alloca_with_align((count) * sizeof(T) + 1, 8 * alignof(T)))
+
+void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
+  // Smaller inputs may well be in the second cache, where asking for them ahead only takes time.
+  constexpr int64_t cached_elements = 1 << 16;
+  const size_t inputs = operands.inputs.size(), outs = operands.outs.size();
+  auto* const loaders = ONEPASS_ON_STACK(Loader, inputs);
+  auto* const sources = ONEPASS_ON_STACK(Source, inputs);
+  auto* const storers = ONEPASS_ON_STACK(Storer, outs);
+  auto* const sinks = ONEPASS_ON_STACK(Sink, outs);
+  auto* const slots = ONEPASS_ON_STACK(Slot, task.slots);
+  auto* const places = ONEPASS_ON_STACK(const std::byte*, task.slots);
+  for (size_t i = 0; i < inputs; ++i) new (loaders + i) Loader(operands.inputs[i], task.precision);
+  for (size_t i = 0; i < outs; ++i) new (storers + i) Storer(operands.outs[i], stream);
+  for (int i = 0; i < task.slots; ++i) places[i] = slots[i].bytes;
+  const ChainRun run{task.program,
+                     {sources, inputs},
+                     sinks,
+                     slots,
+                     places,
+                     outs > 1 && is_in_place(operands),
+                     task.outs[0].size() > cached_elements};
+  produce_runs(
+      std::span(storers, outs), begin, end, stream,
+      [&](int64_t position) {
+        int64_t limit = largest<int64_t>;
+        for (size_t i = 0; i < inputs; ++i) limit = std::min(limit, loaders[i].limit(position));
+        return limit;
+      },
+      [&](int64_t position, int64_t count) {
+        for (size_t i = 0; i < inputs; ++i) sources[i] = loaders[i].load(position, count);
+        for (size_t i = 0; i < outs; ++i) sinks[i] = storers[i].sink(count);
+        chain_steps(run, task.precision, count);
+      });
+}
+
+constexpr int64_t width = staged_elements;
+constexpr int64_t column_bytes = 256;
+constexpr int buffers = 2;  // Further inputs that run down are gathered.
+
+// Rectangles of the last two axes. Inputs that run down them are first turned into buffers in the
+// second cache. Their rows are long enough to be used in place, and their columns whole lines.
+template <class Task>
+void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
+  const View& out = whole.outs[0];
+  const int down = out.rank() - 2;
+  int64_t height = column_bytes;
+  for (const MapInput& input : whole.inputs) {
+    if (input.array.data != nullptr)
+      height = std::min(height, column_bytes / size_of(input.array.dtype));
+  }
+  const int64_t rows = out.shape[down];
+  const int64_t columns = out.shape.back();
   const int64_t across = ceil_div(columns, width);
   const int64_t per_plane = ceil_div(rows, height) * across;
-  parallel_for(call, task.out.size() / (rows * columns) * per_plane, 1,
-               [&](int64_t begin, int64_t end) {
-                 alignas(64) std::byte turned[2][column_bytes * (width + 32)];
-                 for (int64_t unit = begin; unit < end; ++unit) {
-                   const int64_t row = unit % per_plane / across * height;
-                   const int64_t column = unit % across * width;
-                   MapTask part = task;
-                   part.for_each_view([&](View& view) {
-                     std::byte* const corner =
-                         address_of(view, (unit / per_plane * rows + row) * columns + column);
-                     view = drop_axes(view, down);
-                     view.data = corner;
-                     view.shape = {std::min(height, rows - row), std::min(width, columns - column)};
-                   });
-                   for (int i = 0; i < 2; ++i) {
-                     View& view = part.inputs[i].array;
-                     if (view.data != nullptr && runs_down(view))
-                       view = turn(view, turned[i], width + 32);
-                   }
-                   part.for_each_view([](View& view) { view = merged(view); });
-                   map_range(part, 0, part.out.size(), stream);
-                 }
-               });
+  parallel_for(call, out.size() / (rows * columns) * per_plane, 1, [&](int64_t begin, int64_t end) {
+    alignas(64) std::byte turned[buffers][column_bytes * (width + 32)];
+    const std::span inputs(ONEPASS_ON_STACK(MapInput, whole.inputs.size()), whole.inputs.size());
+    const std::span outs(ONEPASS_ON_STACK(View, whole.outs.size()), whole.outs.size());
+    for (int64_t unit = begin; unit < end; ++unit) {
+      const int64_t row = unit % per_plane / across * height;
+      const int64_t column = unit % across * width;
+      std::ranges::uninitialized_copy(whole.inputs, inputs);
+      std::ranges::uninitialized_copy(whole.outs, outs);
+      for_each_view(inputs, outs, [&](View& view) {
+        std::byte* const corner =
+            address_of(view, (unit / per_plane * rows + row) * columns + column);
+        view = drop_axes(view, down);
+        view.data = corner;
+        view.shape = {std::min(height, rows - row), std::min(width, columns - column)};
+      });
+      int used = 0;
+      for_each_view(inputs, {}, [&](View& view) {
+        if (used < buffers && runs_down(view)) view = turn(view, turned[used++], width + 32);
+      });
+      for_each_view(inputs, outs, [](View& view) { view = merged(view); });
+      map_range(task, {inputs, outs}, 0, outs[0].size(), stream);
+    }
+  });
+}
+
+template <class Task>
+void map_all(Call& call, const Task& task, Operands operands) {
+  const bool stream = std::ranges::all_of(operands.outs, worth_streaming) && !is_in_place(operands);
+  if (task.crossed) return map_crossed(call, task, operands, stream);
+  parallel_for(call, operands.outs[0].size(), elements_per_task,
+               [&](int64_t begin, int64_t end) { map_range(task, operands, begin, end, stream); });
 }
 
 }  // namespace
 
-void run(Call& call, const MapTask& task) {
-  const bool in_place = std::ranges::any_of(
-      task.inputs, [&](const MapInput& input) { return input.array.data == task.out.data; });
-  const bool stream = !in_place && worth_streaming(task.out);
-  if (task.crossed) return map_crossed(call, task, stream);
-  parallel_for(call, task.out.size(), elements_per_task,
-               [&](int64_t begin, int64_t end) { map_range(task, begin, end, stream); });
-}
+void run(Call& call, const MapTask& task) { map_all(call, task, {task.inputs, {&task.out, 1}}); }
+void run(Call& call, const ChainTask& task) { map_all(call, task, {task.inputs, task.outs}); }
 
 }  // namespace onepass::cpu

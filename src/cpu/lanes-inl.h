@@ -15,6 +15,7 @@
 
 #define ONEPASS_LANES_FN HWY_INLINE
 #define ONEPASS_LANES_LAMBDA HWY_ATTR
+#define ONEPASS_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
@@ -180,6 +181,7 @@ HWY_INLINE V quick_log(V x) {
   }
 }
 
+#include "math/chain-inl.h"
 #include "math/elementwise-inl.h"
 #include "math/logsumexp-inl.h"
 #include "math/rows-inl.h"

@@ -60,29 +60,65 @@ inline bool worth_streaming(const View& out) {
          is_aligned(out, size_of(out.dtype));
 }
 
-// Fills positions begin..end of `out`. limit(position) is the longest run that the producer can
-// make, and produce(position, count, sink) makes it, with `count` rounded up to whole steps.
+// Takes one result, however it is laid out, as runs.
+class Storer {
+ public:
+  Storer(const View& out, bool stream) : out_(out), stream_(stream) {}
+
+  // The longest run at `position`. One that `aligns` ends where streaming can begin.
+  int64_t limit(int64_t position, bool aligns) {
+    const int64_t adjacent = adjacent_from(out_, position);
+    address_ = adjacent > 0 ? address_of(out_, position) : nullptr;
+    if (adjacent == 0) return staged_elements;
+    if (!aligns || !stream_ || is_aligned(address_, 64)) return adjacent;
+    const auto to_line = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address_) % 64);
+    return std::min(adjacent, to_line / size_of(out_.dtype));
+  }
+
+  // For the run whose limit was asked last.
+  Sink sink(int64_t count) {
+    if (is_staged(count)) return {staging_.bytes, out_.dtype};
+    return {address_, out_.dtype, stream_ && is_aligned(address_, 64)};
+  }
+
+  void finish(int64_t position, int64_t count) const {
+    if (is_staged(count)) scatter(staging_.bytes, out_, position, count);
+  }
+
+ private:
+  [[nodiscard]] bool is_staged(int64_t count) const {
+    return address_ == nullptr || count < step_elements;
+  }
+
+  Staging staging_;
+  const View& out_;
+  bool stream_;
+  std::byte* address_ = nullptr;
+};
+
+// Fills positions begin..end of all results. limit(position) is the longest run that the producer
+// can make, and produce(position, count) makes it, with `count` rounded up to whole steps.
+template <class Limit, class Produce>
+void produce_runs(std::span<Storer> outs, int64_t begin, int64_t end, bool stream,
+                  const Limit& limit, const Produce& produce) {
+  for (int64_t position = begin, count = 0; position < end; position += count) {
+    count = std::min(end - position, limit(position));
+    for (Storer& out : outs) count = std::min(count, out.limit(position, &out == outs.data()));
+    if (count >= step_elements) count -= count % step_elements;
+    produce(position, count);
+    for (const Storer& out : outs) out.finish(position, count);
+  }
+  if (stream) hwy::FlushStream();
+}
+
+// The same for one result, whose sink is the producer's third argument.
 template <class Limit, class Produce>
 void produce_runs(const View& out, int64_t begin, int64_t end, bool stream, const Limit& limit,
                   const Produce& produce) {
-  Staging staging;
-  for (int64_t position = begin, count = 0; position < end; position += count) {
-    const int64_t adjacent = adjacent_from(out, position);
-    count = std::min({end - position, limit(position), adjacent > 0 ? adjacent : staged_elements});
-    std::byte* address = adjacent > 0 ? address_of(out, position) : nullptr;
-    if (stream && !is_aligned(address, 64)) {
-      const auto to_line = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % 64);
-      count = std::min(count, to_line / size_of(out.dtype));
-    }
-    if (count >= step_elements) count -= count % step_elements;
-    if (adjacent > 0 && count >= step_elements) {
-      produce(position, count, Sink{address, out.dtype, stream});
-    } else {
-      produce(position, count, Sink{staging.bytes, out.dtype});
-      scatter(staging.bytes, out, position, count);
-    }
-  }
-  if (stream) hwy::FlushStream();
+  Storer storer(out, stream);
+  produce_runs(
+      std::span(&storer, 1), begin, end, stream, limit,
+      [&](int64_t position, int64_t count) { produce(position, count, storer.sink(count)); });
 }
 
 }  // namespace onepass::cpu

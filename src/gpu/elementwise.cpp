@@ -44,39 +44,44 @@ void launch_map(Call& call, const MapTask& task) {
 }
 
 template <class F, int arity>
+struct CrossedKernel : KernelOf<F> {
+  using Array = CrossedOperand<F>;
+  using Shared = Turned<F>;
+  static constexpr int resident_blocks = sizeof(F) == 8 ? 2 : arity == 1 ? 5 : 4;
+
+  Formula formula;
+  Squares squares;
+  Array inputs[arity];
+  Array out;
+
+  template <class Block>
+  ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
+    const Square square = squares.place(block);
+    typename Array::Loaded loaded[arity] = {};
+    F values[arity][square_share];
+    ONEPASS_UNROLL
+    for (int i = 0; i < arity; ++i) inputs[i].start(square, loaded[i]);
+    ONEPASS_UNROLL
+    for (int i = 0; i < arity; ++i)
+      inputs[i].finish(block, square, loaded[i], shared, i > 0 && inputs[0].turns(), values[i]);
+    apply<arity>(formula, values[0], values[arity - 1]);
+    out.write(square, values[0]);
+  }
+};
+
+template <class F, int arity>
 void launch_crossed(Call& call, const MapTask& task) {
-  using Kernel = CrossedKernel<F, arity>;
-  Kernel kernel;
+  CrossedKernel<F, arity> kernel;
   kernel.formula = task.formula;
-  kernel.rows = task.out.shape[task.out.rank() - 2];
-  kernel.columns = task.out.shape.back();
-  kernel.across = Divisor(ceil_div(kernel.columns, Kernel::side));
-  kernel.down = Divisor(ceil_div(kernel.rows, Kernel::side));
-  for (int i = 0; i < arity; ++i)
-    kernel.inputs[i] = {call, task.inputs[i].array, static_cast<F>(task.inputs[i].number)};
-  kernel.out = {call, task.out, 0};
-  launch(call,
-         task.out.size() / (kernel.rows * kernel.columns) * kernel.across.value * kernel.down.value,
-         kernel);
+  kernel.squares = Squares(task.out.shape);
+  for (int i = 0; i < arity; ++i) kernel.inputs[i] = {call, task.inputs[i]};
+  kernel.out = {call, task.out};
+  launch(call, kernel.squares.count(task.out.size()), kernel);
 }
 
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
-  // A single double among narrower arrays is rounded first: their kernels know no doubles.
-  for (int i = 0; i < 2; ++i) {
-    const View& input = task.inputs[i].array;
-    if (input.data == nullptr || input.dtype <= task.precision) continue;
-    MapTask rounded = task;
-    View& narrow = rounded.inputs[i].array;
-    narrow.dtype = task.precision;
-    narrow.data = call.take<std::byte>(size_of(narrow.dtype));
-    run(call, MapTask{Formula::identity,
-                      input.dtype,
-                      {{merged(select_axes(input, {}))}, {}},
-                      merged(select_axes(narrow, {}))});
-    return run(call, rounded);
-  }
   if (task.crossed) {
     return with_wide_type(task.precision, [&](auto number) {
       using F = decltype(number);

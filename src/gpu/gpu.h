@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/call.h"
+#include "core/layout.h"
 #include "core/tasks.h"
 #include "onepass/runtime.hpp"
 
@@ -12,6 +13,7 @@ inline constexpr DeviceType device_type = DeviceType::ONEPASS_GPU_DEVICE_TYPE;
 inline constexpr bool built = device_type != DeviceType::cpu;
 
 void run(Call& call, const MapTask& task);
+void run(Call& call, const ChainTask& task);
 void run(Call& call, const LogsumexpTask& task);
 void run(Call& call, const RowTask& task);
 void run(Call& call, const PackTask& task);
@@ -60,6 +62,7 @@ inline Queue queue_of(const Call& call) { return {call.name, call.device, call.c
 void* allocate(const Queue& queue, size_t bytes);  // Null if there is no room.
 void release(const Queue& queue, void* memory) noexcept;
 void clear(const Queue& queue, void* memory, size_t bytes);
+void start_copy(const Queue& queue, void* to, const void* from, size_t bytes);
 bool is_capturing(const Queue& queue);
 // These wait as well.
 void copy(const Queue& queue, void* to, const void* from, size_t bytes);
@@ -70,9 +73,22 @@ void wait(const Queue& queue);
 void set_bookmark(const Queue& queue);
 void copy_from_bookmark(const Queue& queue, void* to, const void* from, size_t bytes);
 
+// Streams, events and pinned memory serve all queues of one domain. The first two last for ever.
+size_t domain_of(const Queue& queue);
+void* create_stream(const Queue& queue);
+void* create_event(const Queue& queue);
+void record(const Queue& queue, void* event);
+void follow(const Queue& queue, void* event);  // The queue's later work waits for the event.
+bool has_passed(const Queue& queue, void* event);
+void wait_for(const Queue& queue, void* event);
+void* allocate_pinned(const Queue& queue, size_t bytes);  // Null if there is no room.
+void release_pinned(const Queue& queue, void* memory) noexcept;
+bool is_pinned(const Queue& queue, Extent extent);
+
 // Waits for all of the device's streams first. Any device may be current.
 void release_when_idle(const Queue& queue, void* memory) noexcept;
 
+int current_device(const char* function);
 // Makes a device the calling thread's current one, and returns the one that was.
 int exchange_device(const char* function, int index);
 void restore_device(int index) noexcept;

@@ -1,21 +1,8 @@
 #include "gpu/indexer.h"
 
+#include "gpu/table.h"
+
 namespace onepass::gpu {
-namespace {
-
-// A launch carries its arguments along, so unlike a copy it neither waits nor breaks a graph.
-struct StoreAxesKernel : KernelOf<> {
-  Indexer::Axis axes[max_rank];
-  Indexer::Axis* target;
-  int count;
-
-  template <class Block>
-  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    if (block.thread() < count) target[block.thread()] = axes[block.thread()];
-  }
-};
-
-}  // namespace
 
 Indexer::Indexer(Call& call, const View& view)
     : rank_(view.rank()), first_stride_(view.byte_strides[0]) {
@@ -28,10 +15,9 @@ Indexer::Indexer(Call& call, const View& view)
     axes_[0].stride = first_stride_;
   }
   if (rank_ - 1 <= inline_axes) return;
-  StoreAxesKernel kernel{};
-  for (int i = inline_axes; i < rank_ - 1; ++i) kernel.axes[kernel.count++] = axis(i);
-  more_ = kernel.target = call.take<Axis>(kernel.count);
-  launch(call, 1, kernel);
+  Axis more[max_rank];
+  for (int i = inline_axes; i < rank_ - 1; ++i) more[i - inline_axes] = axis(i);
+  more_ = static_cast<const Axis*>(upload(call, more, (rank_ - 1 - inline_axes) * sizeof(Axis)));
 }
 
 }  // namespace onepass::gpu

@@ -24,6 +24,8 @@ template <class V> ONEPASS_DEVICE bool IsNaN(V x) { return x != x; }
 template <class V> ONEPASS_DEVICE V IfThenElse(bool which, V a, V b) { return which ? a : b; }
 // clang-format on
 ONEPASS_DEVICE bool Or(bool a, bool b) { return a || b; }
+ONEPASS_DEVICE bool And(bool a, bool b) { return a && b; }
+ONEPASS_DEVICE bool Not(bool a) { return !a; }
 
 // For doubles, a comparison costs less than the library's care for NaN, which sums do not need.
 ONEPASS_DEVICE double Max(double a, double b) { return a < b ? b : a; }
@@ -45,6 +47,7 @@ ONEPASS_DEVICE double quick_exp2(double x) { return polynomial_exp2(x); }
 ONEPASS_DEVICE double quick_log(double x) { return log_of(x); }
 ONEPASS_DEVICE double quick_reciprocal(double x) { return 1 / x; }
 
+#include "math/chain-inl.h"
 #include "math/elementwise-inl.h"
 #include "math/logsumexp-inl.h"
 #include "math/rows-inl.h"

@@ -10,8 +10,8 @@ namespace onepass::gpu {
 // Enough loads under way to fill the memory's pipeline, even at two bytes an element.
 inline constexpr int packs_per_thread = 4;
 
-template <class F>
-using Values = F[packs_per_thread * pack_size<F>];
+template <class F, int packs = packs_per_thread>
+using Values = F[packs * pack_size<F>];
 
 // Leaves the results in `a`.
 template <int arity, class F, int count>
@@ -23,10 +23,10 @@ ONEPASS_DEVICE void apply(Formula formula, F (&a)[count], const F (&b)[count]) {
 }
 
 // One thread's share of a tile.
-template <class F>
+template <class F, int packs = packs_per_thread>
 struct Share {
   static constexpr int pack_step = block_threads * pack_size<F>;
-  static constexpr int tile = packs_per_thread * pack_step;
+  static constexpr int tile = packs * pack_step;
 
   int64_t first;
   int64_t count;  // Of the whole array.
@@ -41,7 +41,7 @@ struct Share {
 };
 
 // An array in a kernel that is `strided` can have any layout; in another, it is flat or constant.
-template <class F, bool strided>
+template <class F, bool strided, int packs = packs_per_thread>
 class ArrayOperand {
  public:
   static constexpr int pack = pack_size<F>;
@@ -69,20 +69,46 @@ class ArrayOperand {
   static bool needs_strides(const View& view) { return !is_constant(view) && !is_packed(view); }
 
   // Bits as they were loaded: side by side, or each element in the low bytes of an F.
-  using Loaded = Words<16>[packs_per_thread];
+  using Loaded = Words<16>[packs];
 
   // Only loads, so that those of all operands can be under way at once.
-  ONEPASS_DEVICE void start(const Share<F>& share, Loaded& loaded) const {
+  ONEPASS_DEVICE void start(const Share<F, packs>& share, Loaded& loaded) const {
     if (constant_) return;
     with_stored_bits<F>(dtype_, [&](auto bits) { start_as<decltype(bits)>(share, loaded); });
   }
 
-  ONEPASS_DEVICE void finish(const Share<F>& share, const Loaded& loaded, Values<F>& values) const {
+  // The same into local memory, `pitch` apart. It is there after await_copies.
+  ONEPASS_DEVICE void start(const Share<F, packs>& share, Words<16>* to, int pitch) const {
+    if (constant_) return;
+    with_stored_bits<F>(dtype_, [&](auto bits) {
+      using Run = Words<pack * sizeof(bits)>;
+      if (packed_ && share.whole) {
+        ONEPASS_UNROLL
+        for (int p = 0; p < packs; ++p) {
+          copy_to_local(reinterpret_cast<Run*>(to + p * pitch),
+                        reinterpret_cast<const Run*>(data_ + share.position(p) * sizeof(bits)));
+        }
+        return;
+      }
+      Loaded loaded;
+      start_as<decltype(bits)>(share, loaded);
+      ONEPASS_UNROLL
+      for (int p = 0; p < packs; ++p) to[p * pitch] = loaded[p];
+    });
+  }
+
+  // Whether `finish` would change nothing.
+  [[nodiscard]] constexpr bool is_loaded_as_is() const {
+    return !constant_ && dtype_ == dtype_of<F>();
+  }
+
+  ONEPASS_DEVICE void finish(const Share<F, packs>& share, const Loaded& loaded,
+                             Values<F, packs>& values) const {
     with_stored_type<F>(dtype_, [&](auto stored) {
       using T = decltype(stored);
       const auto fill = [&](const auto& value_at) {
         ONEPASS_UNROLL
-        for (int p = 0; p < packs_per_thread; ++p) {
+        for (int p = 0; p < packs; ++p) {
           ONEPASS_UNROLL
           for (int i = 0; i < pack; ++i) values[p * pack + i] = value_at(p, i);
         }
@@ -99,12 +125,12 @@ class ArrayOperand {
   }
 
   template <bool streaming = false>
-  ONEPASS_DEVICE void write(const Share<F>& share, const Values<F>& values) const {
+  ONEPASS_DEVICE void write(const Share<F, packs>& share, const Values<F, packs>& values) const {
     with_stored_type<F>(dtype_, [&](auto stored) {
       using T = decltype(stored);
       if (packed_ && share.whole) {
         ONEPASS_UNROLL
-        for (int p = 0; p < packs_per_thread; ++p) {
+        for (int p = 0; p < packs; ++p) {
           auto* const target =
               reinterpret_cast<Words<pack * sizeof(T)>*>(data_ + share.position(p) * sizeof(T));
           const auto words = to_words<T, pack>(values + p * pack);
@@ -113,7 +139,7 @@ class ArrayOperand {
         return;
       }
       ONEPASS_UNROLL
-      for (int p = 0; p < packs_per_thread; ++p) {
+      for (int p = 0; p < packs; ++p) {
         if (share.position(p) >= share.count) continue;
         int64_t offsets[pack];
         const bool adjacent = locate(share, p, sizeof(T), offsets);
@@ -132,7 +158,7 @@ class ArrayOperand {
 
  private:
   // Positions past the end get the last element's offset. Returns whether the pack is one run.
-  ONEPASS_DEVICE bool locate(const Share<F>& share, int p, int size,
+  ONEPASS_DEVICE bool locate(const Share<F, packs>& share, int p, int size,
                              int64_t (&offsets)[pack]) const {
     const auto position = [&](int i) { return least(share.position(p) + i, share.count - 1); };
     if constexpr (strided) {
@@ -153,10 +179,10 @@ class ArrayOperand {
   }
 
   template <class Bits>
-  ONEPASS_DEVICE void start_as(const Share<F>& share, Loaded& loaded) const {
+  ONEPASS_DEVICE void start_as(const Share<F, packs>& share, Loaded& loaded) const {
     if (packed_ && share.whole) {
       ONEPASS_UNROLL
-      for (int p = 0; p < packs_per_thread; ++p) {
+      for (int p = 0; p < packs; ++p) {
         const auto words =
             load<Words<pack * sizeof(Bits)>>(data_ + share.position(p) * sizeof(Bits));
         ONEPASS_UNROLL
@@ -166,7 +192,7 @@ class ArrayOperand {
     }
     // Element by element. The first cache serves a pack's later loads from the line of its first.
     ONEPASS_UNROLL
-    for (int p = 0; p < packs_per_thread; ++p) {
+    for (int p = 0; p < packs; ++p) {
       int64_t offsets[pack];
       locate(share, p, sizeof(Bits), offsets);
       ONEPASS_UNROLL

@@ -14,11 +14,6 @@ ONEPASS_LANES_FN V finite_below(V x) {
 }
 
 template <class V>
-ONEPASS_LANES_FN V weighted(V x, V weight) {
-  return IfThenElse(Eq(weight, splat<V>(0)), splat<V>(0), Mul(x, weight));
-}
-
-template <class V>
 ONEPASS_LANES_FN V projected(const RowOptions& options, V x, V y) {
   return options.logarithm ? y : weighted(x, y);
 }

@@ -1,12 +1,9 @@
-// The C API, but for the sparse family.
+// The C API, but for chains and the sparse family.
 #include "ops/c_call.h"
 
 namespace {
 
 using namespace onepass;
-
-// A fixed buffer, so that reporting a failure cannot fail.
-thread_local char last_error[1024];
 
 onepass_status unary(const char* name, decltype(&cast) function, const DLTensor* x,
                      const DLTensor* out, const onepass_context* context) {
@@ -24,12 +21,6 @@ onepass_status binary(const char* name, decltype(&add) function, const DLTensor*
 
 }  // namespace
 
-onepass_status onepass::report(onepass_status status, const char* message) {
-  last_error[std::string_view(message).copy(last_error, sizeof(last_error) - 1)] = '\0';
-  return status;
-}
-
-const char* onepass_last_error() { return last_error; }
 const char* onepass_version() { return ONEPASS_VERSION; }
 int onepass_num_threads() { return num_threads(); }
 

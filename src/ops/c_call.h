@@ -43,17 +43,30 @@ struct CArguments {
   }
 };
 
+// A C caller's options for splitting. Its report gets this one's figures at the end.
+class CSplit {
+ public:
+  CSplit(const char* function, const onepass_split& given);
+  CSplit(const CSplit&) = delete;
+  CSplit& operator=(const CSplit&) = delete;
+  ~CSplit();
+
+  Split split;
+
+ private:
+  onepass_split_report* given_;
+  SplitReport report_;
+};
+
+Context context_of(const char* function, const onepass_context& given);
+
 template <class Body>
 onepass_status guard(const char* function, const onepass_context* given, const Body& body) {
-  CArguments arguments{function, {}};
-  if (given != nullptr) {
-    arguments.context.stream = given->stream;
-    if (given->scratch != nullptr) {
-      arguments.context.scratch = {static_cast<std::byte*>(given->scratch), given->scratch_bytes};
-    }
-    arguments.context.scratch_needed = given->scratch_needed;
-  }
   try {
+    CArguments arguments{function, given != nullptr ? context_of(function, *given) : Context{}};
+    std::optional<CSplit> split;
+    if (given != nullptr && given->split != nullptr)
+      arguments.context.split = &split.emplace(function, *given->split).split;
     body(arguments);
     return ONEPASS_OK;
   } catch (const Error& error) {

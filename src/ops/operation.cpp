@@ -43,20 +43,32 @@ void check_built(const char* function, const char* argument, Device device) {
        "=ON; with pip, add -Ccmake.define.", option, "=ON");
 }
 
+Arguments::Arguments(const char* function, std::optional<Device> target)
+    : function(function),
+      device(target.value_or(Device{})),
+      can_split(true),
+      has_target_(target.has_value()) {
+  check_built(function, "the work", device);
+}
+
 void Arguments::array(const char* name, const View& view, bool dtype_fits, const char* wanted) {
   if (!dtype_fits) fail(ErrorCode::type, function, name, " must be ", wanted, ", got ", view.dtype);
   if (!describes_memory(view)) {
     reject(name, " cannot have shape ", view.shape, " with byte strides ", view.byte_strides);
   }
   if (view.data == nullptr && view.size() > 0) reject(name, " has no data");
-  if (first_ == nullptr) {
+  if (has_target_) {
+    if (view.device != device && view.device.type != DeviceType::cpu)
+      reject(name, " is on ", view.device, ", but device is ", device);
+    streams |= view.device != device;
+  } else if (first_ == nullptr) {
     first_ = name;
     device = view.device;
-  }
-  if (view.device != device)
+    check_built(function, name, device);
+  } else if (view.device != device) {
     reject(name, " is on ", view.device, ", but ", first_, " is on ", device);
-  check_built(function, name, device);
-  if (device.type != DeviceType::cpu && !is_aligned(view, size_of(view.dtype))) {
+  }
+  if (view.device.type != DeviceType::cpu && !is_aligned(view, size_of(view.dtype))) {
     reject(name, " is not aligned to its dtype, ", view.dtype, ", as a GPU needs");
   }
 }
@@ -96,6 +108,20 @@ int normalize_axis(const char* function, int64_t axis, const Dims& shape) {
     fail(ErrorCode::value, function, "axis ", axis, " is out of range for shape ", shape);
   }
   return static_cast<int>(axis < 0 ? axis + shape.size() : axis);
+}
+
+struct Operation::Twin {
+  explicit Twin(const Operation& first)
+      : context{.threads = first.context.threads}, operation(first.name, {}, context, first.dry) {}
+
+  Context context;
+  Operation operation;
+};
+
+Operation& Operation::at(Device where) {
+  if (where == device) return *this;
+  if (twin_ == nullptr) twin_ = std::make_shared<Twin>(*this);
+  return twin_->operation;
 }
 
 Operation::~Operation() {

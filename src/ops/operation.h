@@ -1,6 +1,7 @@
 // What all operations share: argument checks, scratch, and the choice of a back end.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "core/call.h"
@@ -15,6 +16,8 @@ namespace onepass {
 class Arguments {
  public:
   explicit Arguments(const char* function) : function(function) {}
+  // For a function that can be split. With a `target`, arrays may be there or on the host.
+  Arguments(const char* function, std::optional<Device> target);
 
   void floats(const char* name, const View& view);
   void integers(const char* name, const View& view);
@@ -32,11 +35,14 @@ class Arguments {
   const char* const function;
   Device device;
   bool has_float64 = false;
+  bool can_split = false;
+  bool streams = false;  // Whether an array is not on `device`.
 
  private:
   void array(const char* name, const View& view, bool dtype_fits, const char* wanted);
 
   const char* first_ = nullptr;
+  bool has_target_ = false;
 };
 
 void check_built(const char* function, const char* argument, Device device);
@@ -47,8 +53,16 @@ int normalize_axis(const char* function, int64_t axis, const Dims& shape);
 class Operation final : public Call {
  public:
   Operation(const Arguments& arguments, const Context& context, bool dry)
-      : Call(arguments.function, arguments.device, context, dry) {}
+      : Call(arguments.function, arguments.device, context, dry),
+        is_split(arguments.streams || (arguments.can_split && context.split != nullptr)) {}
+  Operation(const char* name, Device device, const Context& context, bool dry)
+      : Call(name, device, context, dry), is_split(false) {}
   ~Operation();
+
+  const bool is_split;
+
+  // This, or in a call that streams, its twin for the work and the scratch on the host.
+  Operation& at(Device where);
 
   template <class Task>
   void run(const Task& task) {
@@ -67,6 +81,9 @@ class Operation final : public Call {
  private:
   void* take_bytes(size_t bytes) override;
 
+  struct Twin;
+
+  std::shared_ptr<Twin> twin_;
   size_t taken_ = 0;
   std::vector<void*> owned_;
 };
@@ -74,6 +91,10 @@ class Operation final : public Call {
 // Runs body(operation) as the context asks: for real, only to count scratch, or both.
 template <class Body>
 void execute(const Arguments& arguments, const Context& context, const Body& body) {
+  if (context.device && context.device != arguments.device) {
+    arguments.reject("it runs where its arrays are, on ", arguments.device, ", and not on ",
+                     *context.device);
+  }
   const gpu::DeviceScope scope(arguments.function, arguments.device);
   if constexpr (gpu::built) {
     if (arguments.device.type != DeviceType::cpu) {
@@ -104,9 +125,10 @@ void fill(Operation& operation, double value, const View& to);
 template <class Write>
 void write_result(Operation& operation, const View& out, bool indirect, const Write& write) {
   if (!indirect) return write(out);
-  const View temporary = operation.take(out.dtype, out.shape);
+  Operation& there = operation.at(out.device);
+  const View temporary = there.take(out.dtype, out.shape);
   write(temporary);
-  convert(operation, temporary, out);
+  convert(there, temporary, out);
 }
 
 }  // namespace onepass

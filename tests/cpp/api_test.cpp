@@ -1,7 +1,6 @@
 // What all operations share: errors, scratch, threads and the C API.
 #include <thread>
 
-#include "core/dlpack.h"
 #include "cpu/targets.h"
 #include "gpu/gpu.h"
 #include "harness.h"
@@ -9,24 +8,6 @@
 
 namespace onepass::test {
 namespace {
-
-// A DLTensor with the storage for its shape.
-struct Tensor {
-  Dims shape;
-  DLTensor tensor;
-
-  explicit Tensor(const View& view)
-      : shape(view.shape),
-        tensor{view.data,
-               {static_cast<DLDeviceType>(view.device.type), view.device.index},
-               view.rank(),
-               to_dlpack(view.dtype),
-               &shape[0],
-               nullptr,
-               0} {}
-  Tensor(const Tensor&) = delete;
-  operator const DLTensor*() const { return &tensor; }  // NOLINT(google-explicit-constructor)
-};
 
 TEST_CASE("errors name the function, the argument and what it got") {
   on_each_backend([] {
@@ -55,8 +36,8 @@ TEST_CASE("errors name the function, the argument and what it got") {
                  [&] { copy(View(nullptr, DType::float32, {2}, device()), out); });
     expect_error(ErrorCode::value, "copy: x cannot have shape (-2,)",
                  [&] { copy(View(x.view.data, DType::float32, {-2}, device()), out); });
-    expect_error(ErrorCode::value, "copy: out is on cuda:7, but x is on ", [&] {
-      copy(x, View(x.view.data, DType::float32, {2, 3}, {DeviceType::cuda, 7}));
+    expect_error(ErrorCode::value, "cast: out is on cuda:7, but x is on ", [&] {
+      cast(x, View(x.view.data, DType::float32, {2, 3}, {DeviceType::cuda, 7}));
     });
     expect_same(out.read(), out.values);
   });

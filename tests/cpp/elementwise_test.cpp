@@ -49,14 +49,6 @@ void check(const Unary& operation, const Array& x, Layout layout = Layout::dense
                                                  : 6});
 }
 
-Values broadcast(const Array& array, const Dims& shape) {
-  const View positions = merged(broadcast_to(View(array.values.data(), array.view.shape), shape));
-  Values result(positions.size());
-  for (int64_t i = 0; i < positions.size(); ++i)
-    result[i] = load_unaligned<double>(address_of(positions, i));
-  return result;
-}
-
 void check(const Binary& operation, const Array& a, const Array& b, const Dims& shape,
            Layout layout = Layout::dense) {
   INFO(text(operation.name, " of ", a.view.dtype, a.view.shape, a.view.byte_strides, " and ",

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/layout.h"
+#include "core/plan.h"
 #include "cpu/targets.h"
 #include "gpu/gpu.h"
 
@@ -10,6 +11,8 @@ namespace onepass::test {
 namespace {
 
 Device current_device;
+bool on_host = false;
+bool in_pinned_memory = false;
 constexpr std::byte filler{0xFF};
 
 struct Format {
@@ -49,11 +52,11 @@ void with_bits_type(DType dtype, const Body& body) {
   }
 }
 
-void transfer(void* to, const void* from, size_t bytes) {
-  if (current_device.type == DeviceType::cpu) {
+void transfer(Device device, void* to, const void* from, size_t bytes) {
+  if (device.type == DeviceType::cpu) {
     std::memcpy(to, from, bytes);
   } else if constexpr (gpu::built) {
-    gpu::copy({"test", current_device, nullptr}, to, from, bytes);
+    gpu::copy({"test", device, nullptr}, to, from, bytes);
   }
 }
 
@@ -96,6 +99,13 @@ void on_each_backend(const std::function<void()>& body) {
 }
 
 Device device() { return current_device; }
+
+OnHost::OnHost(bool pinned) {
+  on_host = true;
+  in_pinned_memory = pinned && current_device.type != DeviceType::cpu;
+}
+
+OnHost::~OnHost() { on_host = in_pinned_memory = false; }
 
 std::mt19937_64& generator() {
   static std::mt19937_64 engine;  // NOLINT(bugprone-random-generator-seed)
@@ -153,10 +163,12 @@ Array::Array(DType dtype, const Dims& shape, Layout layout)
     : Array(dtype, shape, Values(View(nullptr, dtype, shape).size(), 77), layout, 64) {}
 
 Array::Array(DType dtype, const Dims& shape, const Values& given, Layout layout, int64_t margin)
-    : view(nullptr, dtype, shape, current_device), values(given), offsets_(given.size()) {
+    : view(nullptr, dtype, shape, on_host ? Device{} : current_device),
+      values(given),
+      offsets_(given.size()),
+      pinned_(in_pinned_memory) {
   REQUIRE(std::ssize(given) == view.size());
-  if (layout == Layout::unaligned && current_device.type != DeviceType::cpu)
-    layout = Layout::offset;
+  if (layout == Layout::unaligned && view.device.type != DeviceType::cpu) layout = Layout::offset;
   const int64_t size = size_of(dtype);
   view.byte_strides = strides_for(shape, size, layout);
   int64_t reach = 0;
@@ -167,10 +179,11 @@ Array::Array(DType dtype, const Dims& shape, const Values& given, Layout layout,
                                  : layout == Layout::unaligned ? 1
                                                                : 0);
   bytes_ = lead + reach + size + margin;
-  if (current_device.type == DeviceType::cpu) {
+  if (view.device.type == DeviceType::cpu && !pinned_) {
     memory_ = static_cast<std::byte*>(::operator new(bytes_, std::align_val_t{64}));
   } else if constexpr (gpu::built) {
-    memory_ = static_cast<std::byte*>(gpu::allocate({"test", current_device, nullptr}, bytes_));
+    memory_ = static_cast<std::byte*>((pinned_ ? gpu::allocate_pinned : gpu::allocate)(
+        {"test", current_device, nullptr}, bytes_));
   }
   view.data = memory_ + lead + (layout == Layout::reversed ? reach : 0);
 
@@ -184,20 +197,20 @@ Array::Array(DType dtype, const Dims& shape, const Values& given, Layout layout,
       std::memcpy(&host[offsets_[i]], &bits, sizeof(bits));
     }
   });
-  transfer(memory_, host.data(), bytes_);
+  transfer(view.device, memory_, host.data(), bytes_);
 }
 
 Array::~Array() {
-  if (view.device.type == DeviceType::cpu) {
+  if (view.device.type == DeviceType::cpu && !pinned_) {
     ::operator delete(memory_, std::align_val_t{64});
   } else if constexpr (gpu::built) {
-    gpu::release({"test", view.device, nullptr}, memory_);
+    (pinned_ ? gpu::release_pinned : gpu::release)({"test", current_device, nullptr}, memory_);
   }
 }
 
 Values Array::read() const {
   std::vector<std::byte> host(bytes_);
-  transfer(host.data(), memory_, bytes_);
+  transfer(view.device, host.data(), memory_, bytes_);
   Values result(offsets_.size());
   with_bits_type(view.dtype, [&](auto bits) {
     for (size_t i = 0; i < result.size(); ++i) {
@@ -207,6 +220,14 @@ Values Array::read() const {
   });
   REQUIRE_MESSAGE(std::ranges::count(host, filler) == std::ssize(host),
                   "a byte outside the array changed");
+  return result;
+}
+
+Values broadcast(const Array& array, const Dims& shape) {
+  const View positions = merged(broadcast_to(View(array.values.data(), array.view.shape), shape));
+  Values result(positions.size());
+  for (int64_t i = 0; i < positions.size(); ++i)
+    result[i] = load_unaligned<double>(address_of(positions, i));
   return result;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/base.h"
+#include "core/dlpack.h"
 #include "core/text.h"
 #include "onepass/onepass.hpp"
 
@@ -27,6 +28,13 @@ inline constexpr DType float_types[] = {DType::float16, DType::bfloat16, DType::
 void on_each_backend(const std::function<void()>& body);
 // The device of the running body.
 Device device();
+// Arrays that are made while one of these exists are on the host, whatever the back end.
+class OnHost {
+ public:
+  explicit OnHost(bool pinned = false);
+  OnHost(const OnHost&) = delete;
+  ~OnHost();
+};
 // Seeded anew for each back end.
 std::mt19937_64& generator();
 int64_t random_int(int64_t low, int64_t high);
@@ -79,7 +87,29 @@ class Array {
   std::vector<int64_t> offsets_;
   std::byte* memory_ = nullptr;
   size_t bytes_ = 0;
+  bool pinned_ = false;
 };
+
+// A DLTensor with the storage for its shape.
+struct Tensor {
+  Dims shape;
+  DLTensor tensor;
+
+  explicit Tensor(const View& view)
+      : shape(view.shape),
+        tensor{view.data,
+               {static_cast<DLDeviceType>(view.device.type), view.device.index},
+               view.rank(),
+               to_dlpack(view.dtype),
+               &shape[0],
+               nullptr,
+               0} {}
+  Tensor(const Tensor&) = delete;
+  operator const DLTensor*() const { return &tensor; }  // NOLINT(google-explicit-constructor)
+};
+
+// The values of an array, repeated to fill a shape.
+Values broadcast(const Array& array, const Dims& shape);
 
 struct Tolerance {
   double ulps = 0;  // Of the result's dtype.

@@ -70,7 +70,7 @@ def test_the_stubs_match_the_module():
     stubs = (Path(op.__file__).parent / "_core.pyi").read_text()
     for name in (name for name in dir(op._core) if not name.startswith("_")):
         assert any(
-            f"\n{form}" in stubs for form in (f"def {name}(", f"{name}: ", f"class {name}(")
+            f"\n{form}" in stubs for form in (f"def {name}(", f"{name}: ", f"class {name}")
         ), name
 
 

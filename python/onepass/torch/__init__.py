@@ -1,6 +1,6 @@
 """What only PyTorch has. Importing this package registers the operators in torch.ops.onepass."""
 
-from . import _reductions, _softmax, _weighted  # noqa: F401
+from . import _chains, _reductions, _softmax, _weighted  # noqa: F401
 from ._cross_entropy import cross_entropy
 from ._linear import linear_token_logprobs
 from ._pyg import edge_softmax, patch_pyg

@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 
 from .. import _core
+from .._split import device_name
 from ._arguments import as_axes, deliver, reduced_shape, result_dtype, sum_over, wide_dtype
 from ._operator import Call, Operator, is_traced
 
 forward = Operator(
-    "logsumexp(Tensor x, int[]? axes, bool keepdims, ScalarType dtype) -> Tensor",
-    lambda x, axes, keepdims, dtype: _core.logsumexp(x, axes, keepdims=keepdims, dtype=dtype),
-    lambda x, axes, keepdims, dtype: x.new_empty(
+    "logsumexp(Tensor x, int[]? axes, bool keepdims, ScalarType dtype, str? device) -> Tensor",
+    lambda x, axes, keepdims, dtype, device: _core.logsumexp(
+        x, axes, keepdims=keepdims, dtype=dtype, device=device
+    ),
+    lambda x, axes, keepdims, dtype, device: x.new_empty(
         reduced_shape(x.shape, axes, keepdims), dtype=dtype
     ),
 )
@@ -39,8 +42,11 @@ forward.differentiate(_first_derivative, saves=("x",))
 backward.differentiate(_second_derivative, saves=("x", "grad"))
 
 
-def logsumexp(x: Tensor, axis: Any, keepdims: bool, dtype: Any, out: Tensor | None) -> Any:
+def logsumexp(
+    x: Tensor, axis: Any, keepdims: bool, dtype: Any, out: Tensor | None, device: Any
+) -> Any:
     if out is not None and not is_traced(x, out):
-        return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out)
-    result = forward(x, as_axes(axis), keepdims, result_dtype("logsumexp", x, dtype, out))
+        return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out, device=device)
+    chosen = result_dtype("logsumexp", x, dtype, out)
+    result = forward(x, as_axes(axis), keepdims, chosen, device_name("logsumexp", device))
     return deliver("logsumexp", result, out)

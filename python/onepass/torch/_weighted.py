@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
+from .._split import device_name
 from . import _reductions
 from ._arguments import (
     Axes,
@@ -23,13 +24,15 @@ from ._operator import Call, Operator
 
 
 def _kernel(
-    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool
+    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool, device: Any
 ) -> Any:
-    return _core.weighted_logsumexp(x, b, axes, keepdims=keepdims, dtype=dtype, signed=signed)
+    return _core.weighted_logsumexp(
+        x, b, axes, keepdims=keepdims, dtype=dtype, signed=signed, device=device
+    )
 
 
 def _fake(
-    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool
+    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool, device: Any
 ) -> Tensor:
     shape = torch.broadcast_shapes(x.shape, b.shape)  # type: ignore[no-untyped-call]
     return x.new_empty([2, *reduced_shape(shape, axes, keepdims)], dtype=dtype)
@@ -40,7 +43,9 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
     wide = torch.promote_types(wide_dtype(call.x), call.b.dtype)
     x, b = torch.broadcast_tensors(call.x.to(wide), call.b.to(wide))  # type: ignore[no-untyped-call]
     absent = b == 0
-    shift = _reductions.forward(x.detach().masked_fill(absent, -math.inf), call.axes, True, wide)
+    shift = _reductions.forward(
+        x.detach().masked_fill(absent, -math.inf), call.axes, True, wide, None
+    )
     shifted = x - shift.masked_fill(shift == -math.inf, 0)
     # A term that is left out may be infinite or NaN, which its b of 0 would not cancel.
     overflows = ~(shifted < math.log(torch.finfo(wide).max) - 1)
@@ -58,7 +63,7 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
 
 forward = Operator(
     "weighted_logsumexp(Tensor x, Tensor b, int[]? axes, bool keepdims, ScalarType dtype, "
-    "bool signed) -> Tensor",
+    "bool signed, str? device) -> Tensor",
     _kernel,
     _fake,
 )
@@ -104,12 +109,21 @@ def logsumexp(
     where: Any,
     return_sign: bool,
     out: Tensor | None,
+    device: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
     factors = _factors(x, b, where)
     chosen = result_dtype("logsumexp", x, dtype, out)
     if dtype is None and out is None and isinstance(b, Tensor) and (b.ndim > 0 or x.ndim == 0):
         chosen = torch.promote_types(chosen, b.dtype)
-    planes = forward(x, factors, as_axes(axis), keepdims, chosen, bool(return_sign))
+    planes = forward(
+        x,
+        factors,
+        as_axes(axis),
+        keepdims,
+        chosen,
+        bool(return_sign),
+        device_name("logsumexp", device),
+    )
     if return_sign:
         return planes[0], planes[1].detach()
     return deliver("logsumexp", planes[0], out)
