@@ -66,7 +66,6 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError(f"{name}: missing a required argument: {missing[0]!r}")
         return (*arrays, *[named.get(p.name, p.default) for p in rest])
 
-    @functools.wraps(function, updated=())
     def fused(*arrays: Any, out: Any = None, device: Any = None, **named: Any) -> Any:
         if named:
             arrays = by_position(arrays, named)
@@ -87,4 +86,4 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     if not takes_more:
         write_down(max(1, sum(p.default is p.empty for p in positional)))
     fused.__code__ = fused.__code__.replace(co_name=name)  # As for the 11 functions.
-    return fused
+    return functools.wraps(function, updated=())(fused)

@@ -42,7 +42,7 @@ def _normalize(function: str, reduction: int, a: Any, axis: SupportsIndex) -> An
     try:
         return _apply(function, reduction, a, sparse, along, None)
     except _core.NotCoalesced:
-        dtype = _core.exp(sparse.values[:0]).dtype
+        dtype = _core.exp(sparse.values[:0], None, None, None, True).dtype
     if sparse.needs_gradient and sparse.layout != "coo" and not a.is_leaf:
         raise ValueError(
             f"{function}: a has entries that are out of order or repeated, and PyTorch would pass "

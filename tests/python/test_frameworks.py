@@ -82,10 +82,9 @@ def test_what_would_be_misread_is_refused():
 def test_a_gradient_is_never_dropped(kind):
     weight = torch.nn.Parameter(kind.array(np.ones((40, 2))))
     for call in (
-        op.exp,
         op.pack_signs,
         lambda x: op.cast(x, "float16"),
-        lambda x: op.add(1, x),
+        lambda x: op.add(1, 2, out=x),
         lambda x: op.copy(1, out=x),
     ):
         with pytest.raises(ValueError, match="requires grad"):

@@ -36,6 +36,7 @@ def test_bench_runs_every_case_and_checks_it(capsys, framework):
         "signs",
         "update",
         "elementwise",
+        "chains",
     }
     for result in results:
         assert not result["peer_failures"]

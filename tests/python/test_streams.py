@@ -86,8 +86,8 @@ def test_devices_do_not_mix(kind):
     assert op.subtract(torch.tensor(5.0), x).tolist() == [4, 3]
     with pytest.raises(ValueError, match=r"^add: b is on cpu, but a is on cuda:0"):
         op.add(x, torch.ones(2))
-    with pytest.raises(ValueError, match=r"^copy: out is on cpu, but x is on cuda:0"):
-        op.copy(x, out=torch.ones(2))
+    with pytest.raises(ValueError, match=r"^exp: out is on cpu, but x is on cuda:0"):
+        op.exp(x, out=torch.ones(2))
 
 
 @on_torch_cuda

@@ -42,11 +42,12 @@ class Case:
     name: str
     dtype: str
     make: Callable[["Data"], Job]
-    # Whether the inputs fit the caches, so that the call's overhead counts and no floor does.
+    # Whether no floor counts: the inputs fit the caches, or cross a link.
     small: bool = False
     # The libraries that can hold the inputs, if not all.
     needs: tuple[str, ...] = ()
     suffix: str = ""
+    needs_gpu: bool = False
 
     @property
     def title(self) -> str:

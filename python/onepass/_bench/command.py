@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .. import _core
-from . import elementwise, logsumexp, losses, report, signs, sparse
+from . import chains, elementwise, logsumexp, losses, report, signs, sparse, streaming
 from .case import Case
 from .libraries import LIBRARIES, Library, is_installed, open_library
 from .measure import PEERS, Bench
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _select(filters: list[str], size: int) -> list[Case]:
     cases = [
         case
-        for module in (logsumexp, losses, sparse, signs, elementwise)
+        for module in (logsumexp, losses, sparse, signs, elementwise, chains, streaming)
         for case in module.cases(size)
     ]
 
@@ -152,7 +152,8 @@ def run(arguments: argparse.Namespace) -> int:
     show(f"peers: {', '.join(bench.peers) or 'none'}")
     runnable = [case for case in cases if bench.can_run(case)]
     if len(runnable) < len(cases):
-        show(f"left out: {len(cases) - len(runnable)} cases that need ml_dtypes, scipy or out=")
+        left = len(cases) - len(runnable)
+        show(f"left out: {left} cases that need ml_dtypes, scipy, out=, PyTorch or a GPU")
     show(report.HEADER)
 
     results = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .. import _elementwise as _elementwise_functions
 from .case import ITEM_BYTES, Case, Data, Job, with_out
 
 # Each formula over a NumPy-like namespace, and in NumExpr's words.
@@ -73,7 +74,13 @@ def _elementwise(name: str, dtype: str, form: str = "") -> Case:
         if ITEM_BYTES[dtype] > 2:
             peers["numexpr"] = numexpr
         elements = sum(math.prod(x.shape) for x in (inputs[0], *inputs))
-        return Job(inputs, getattr(_core, name), elements * ITEM_BYTES[dtype], peers, check)
+        return Job(
+            inputs,
+            getattr(_elementwise_functions, name),
+            elements * ITEM_BYTES[dtype],
+            peers,
+            check,
+        )
 
     return Case("elementwise", f"{name} {form}".strip(), dtype, make, form == "of 1000")
 

@@ -17,6 +17,7 @@ from .timing import copy_bandwidth, seconds_per_call
 PEERS = {
     "torch": ("torch", "torch"),
     "torch.compile": ("torch", "torch"),
+    "torch-host": ("torch", "torch"),  # Converts on the host, where "torch" does on the GPU.
     "jax": ("jax", "jax"),
     "cupy": ("cupy", "cupy"),
     "numpy": ("numpy", "numpy"),
@@ -71,6 +72,7 @@ class Bench:
     def can_run(self, case: Case) -> bool:
         return (
             (not case.needs or self.library.name in case.needs)
+            and not (case.needs_gpu and self.library.device == "cpu")
             and self.library.has_dtype("bfloat16" if "bfloat16" in case.title else case.dtype)
             and (
                 self.library.name != "numpy" or "sparse_" not in case.name or is_installed("scipy")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._frameworks import as_array, is_number, number_in
+from .._frameworks import as_array, dtype_name, is_number, number_in
 from .._split import device_name
 from .._trace import chain_of, derivative_of, single_step
 from ._arguments import check_tensor, deliver
@@ -16,7 +16,8 @@ from ._operator import Operator, is_traced, needs_gradient
 
 # Tensors of floats, and numbers.
 Operands = Sequence[Tensor | float]
-DTypes = Sequence[torch.dtype] | None
+# By name, since the dispatcher turns a list of dtypes into integers.
+DTypes = Sequence[str] | None
 
 
 def _merged(arrays: Sequence[Tensor], places: Sequence[int], numbers: Sequence[float]) -> Operands:
@@ -52,15 +53,14 @@ def _fake(
             x for x, place in zip(arrays, places, strict=True) if chain.inputs_of(i) >> place & 1
         ]
         shape = torch.broadcast_shapes(*[x.shape for x in used])  # type: ignore[no-untyped-call]
-        results.append(
-            like.new_empty(shape, dtype=dtypes[i] if dtypes else _promoted(used or arrays))
-        )
+        dtype = getattr(torch, dtypes[i]) if dtypes else _promoted(used or arrays)
+        results.append(like.new_empty(shape, dtype=dtype))
     return results
 
 
 # The compiler may change an input's strides, so a result cannot follow them.
 _operator = Operator(
-    "chain(Tensor[] arrays, int[] places, float[] numbers, str text, ScalarType[]? dtypes, "
+    "chain(Tensor[] arrays, int[] places, float[] numbers, str text, str[]? dtypes, "
     "str? device) -> Tensor[]",
     lambda arrays, places, numbers, text, dtypes, device: list(
         _evaluate(text, _merged(arrays, places, numbers), dtypes, device, contiguous=True)
@@ -135,7 +135,9 @@ def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
         operands: list[Any] = [*saved, *group.values()]
         found = {place: operands[value] for place, value in passed.items()}
         if computed:
-            dtypes = [ctx.wanted[i][1] if ctx.wanted[i][0] else first.dtype for i in computed]
+            dtypes = [
+                dtype_name(ctx.wanted[i][1] if ctx.wanted[i][0] else first.dtype) for i in computed
+            ]
             found.update(zip(computed, _call(text, operands, dtypes, ctx.device), strict=True))
         for place, gradient in found.items():
             shape, dtype, device = ctx.wanted[place]
@@ -157,20 +159,12 @@ class _Chain(torch.autograd.Function):
 
 
 def _save_traced(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    arrays, ctx.given_places, numbers, text, dtypes, device = inputs
-    # Each list among the arguments needs a list of gradients.
-    ctx.rest = (
-        [None] * len(arrays),
-        [None] * len(numbers),
-        None,
-        dtypes and [None] * len(dtypes),
-        None,
-    )
+    arrays, ctx.given_places, numbers, text, _, device = inputs
     _save(ctx, text, _merged(arrays, ctx.given_places, numbers), device, output)
 
 
 def _traced_gradients(ctx: Any, grads: list[Tensor | None]) -> tuple[Any, ...]:
-    return list(map(_gradients(ctx, grads).get, ctx.given_places)), *ctx.rest
+    return list(map(_gradients(ctx, grads).get, ctx.given_places)), *[None] * 5
 
 
 torch.library.register_autograd(_operator.registered, _traced_gradients, setup_context=_save_traced)
@@ -179,7 +173,8 @@ torch.library.register_autograd(_operator.registered, _traced_gradients, setup_c
 def _as_floats(function: str, given: Sequence[Any]) -> Operands:
     """Lists and integers become floats as they do in a plain call."""
     tensors = [x for x in given if isinstance(x, Tensor)]
-    lead = max(tensors, key=lambda x: (x.is_floating_point(), x.ndim > 0 or not x.is_cpu))
+    floats = [x for x in tensors if x.is_floating_point()]
+    lead = ([x for x in floats if x.ndim > 0 or not x.is_cpu] or floats or tensors)[0]
     dtype = lead.dtype if lead.is_floating_point() else torch.get_default_dtype()
     operands: list[Tensor | float] = []
     for x in given:
@@ -198,15 +193,16 @@ def _as_floats(function: str, given: Sequence[Any]) -> Operands:
 
 def _is_recorded(operands: Sequence[Any]) -> bool:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    return bool(tensors) and (is_traced(*tensors) or needs_gradient(*tensors))
+    return len(tensors) > 0 and (is_traced(*tensors) or needs_gradient(*tensors))
 
 
 def run(function: str, text: str, given: Sequence[Any], outs: Any, device: Any) -> Any:
     """A fused function's call. `outs` is None, or has an entry for each result."""
     if not _is_recorded(given):
         return chain_of(text).run(tuple(given), outs, device, True)
-    # So that a result is rounded once.
-    dtypes = [out.dtype for out in outs] if outs and all(map(torch.is_tensor, outs)) else None
+    dtypes = None
+    if outs is not None and all(isinstance(out, Tensor) for out in outs):
+        dtypes = [dtype_name(out.dtype) for out in outs]  # So that a result is rounded once.
     results = _call(text, _as_floats(function, given), dtypes, device_name(function, device))
     if outs is not None:
         # The operands may be broadcast further, to the shape of `out`.
