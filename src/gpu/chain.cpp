@@ -174,7 +174,7 @@ struct CrossedChainKernel : KernelOf<> {
   using Array = CrossedOperand<float>;
   using Shared = Turned<float>;
   static constexpr int packs = square_share / pack_size<float>;
-  static constexpr int resident_blocks = 3;
+  [[maybe_unused]] static constexpr int resident_blocks = 3;
 
   Code<float, true> code;
   Table<Array, crossed_arrays> arrays;

@@ -11,11 +11,11 @@ from ._arguments import as_axes, deliver, reduced_shape, result_dtype, sum_over,
 from ._operator import Call, Operator, is_traced
 
 forward = Operator(
-    "logsumexp(Tensor x, int[]? axes, bool keepdims, ScalarType dtype, str? device) -> Tensor",
-    lambda x, axes, keepdims, dtype, device: _core.logsumexp(
+    "logsumexp(Tensor x, int[]? axes, bool keepdims, ScalarType dtype, str? device=None) -> Tensor",
+    lambda x, axes, keepdims, dtype, device=None: _core.logsumexp(
         x, axes, keepdims=keepdims, dtype=dtype, device=device
     ),
-    lambda x, axes, keepdims, dtype, device: x.new_empty(
+    lambda x, axes, keepdims, dtype, device=None: x.new_empty(
         reduced_shape(x.shape, axes, keepdims), dtype=dtype
     ),
 )

@@ -24,7 +24,13 @@ from ._operator import Call, Operator
 
 
 def _kernel(
-    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool, device: Any
+    x: Tensor,
+    b: Tensor,
+    axes: Axes,
+    keepdims: bool,
+    dtype: torch.dtype,
+    signed: bool,
+    device: Any = None,
 ) -> Any:
     return _core.weighted_logsumexp(
         x, b, axes, keepdims=keepdims, dtype=dtype, signed=signed, device=device
@@ -32,7 +38,13 @@ def _kernel(
 
 
 def _fake(
-    x: Tensor, b: Tensor, axes: Axes, keepdims: bool, dtype: torch.dtype, signed: bool, device: Any
+    x: Tensor,
+    b: Tensor,
+    axes: Axes,
+    keepdims: bool,
+    dtype: torch.dtype,
+    signed: bool,
+    device: Any = None,
 ) -> Tensor:
     shape = torch.broadcast_shapes(x.shape, b.shape)  # type: ignore[no-untyped-call]
     return x.new_empty([2, *reduced_shape(shape, axes, keepdims)], dtype=dtype)
@@ -63,7 +75,7 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
 
 forward = Operator(
     "weighted_logsumexp(Tensor x, Tensor b, int[]? axes, bool keepdims, ScalarType dtype, "
-    "bool signed, str? device) -> Tensor",
+    "bool signed, str? device=None) -> Tensor",
     _kernel,
     _fake,
 )
