@@ -12,6 +12,14 @@
 namespace onepass::python {
 namespace {
 
+bool are_plain(std::span<const nb::handle> objects) {
+  for (size_t i = 0; i < objects.size(); ++i) {
+    const bool asked = i > 0 && objects[i].type().is(objects[0].type());
+    if (!is_plain(objects[i], asked ? Asking::the_array : Asking::modes_too)) return false;
+  }
+  return true;
+}
+
 // The other operands adapt to the leading one: in framework, device and, if integer, dtype.
 void take_operands(Frame& frame, const char* const* names, std::span<const nb::handle> objects,
                    Operand* operands) {
@@ -51,6 +59,8 @@ const View& make_result(Frame& frame, const char* const* names, std::span<const 
     all.add(*view);
     if ((used >> i & 1) == 0) continue;
     own.add(*view);
+    if (shape.empty()) shape = view->shape;
+    if (shape == view->shape) continue;
     if (const std::optional<Dims> both = broadcast_shapes(shape, view->shape)) {
       shape = *both;
       continue;
@@ -71,7 +81,8 @@ const View& make_result(Frame& frame, const char* const* names, std::span<const 
 nb::object py_map(const char* function, Formula formula, nb::handle a, nb::handle b, nb::handle out,
                   nb::handle device, bool forced) {
   const bool binary = arity_of(formula) == 2 && formula != Formula::relu;
-  if (!forced && !(is_plain(a) && (!binary || is_plain(b)))) return nb::not_implemented();
+  const nb::handle objects[] = {a, b};
+  if (!forced && !are_plain({objects, binary ? 2U : 1U})) return nb::not_implemented();
   const char* const names[] = {binary ? "a" : "x", binary ? "b" : "clip"};
   Frame frame(function, device);
   Operand operands[2];
@@ -79,7 +90,6 @@ nb::object py_map(const char* function, Formula formula, nb::handle a, nb::handl
     operands[1] = checked_clip(b.is_none() ? std::nullopt
                                            : std::optional(parse_number({function, "clip"}, b)));
   }
-  const nb::handle objects[] = {a, b};
   if (binary) {
     take_operands(frame, names, objects, operands);
   } else {
@@ -114,8 +124,8 @@ class NamedChain {
     for (size_t i = 0; i < count; ++i) {
       objects[i] = arguments[i];
       input_names[i] = names[i].c_str();
-      if (!forced && !is_plain(objects[i])) return nb::not_implemented();
     }
+    if (!forced && !are_plain({objects, count})) return nb::not_implemented();
     Frame frame(chain.name().c_str(), device);
     std::vector<Operand> operands(count);
     take_operands(frame, input_names, {objects, count}, operands.data());

@@ -38,13 +38,13 @@ nb::object helper(const char* name) {
   return nb::module_::import_("onepass._frameworks").attr(name);
 }
 
-bool is_plain(nb::handle object) {
+bool is_plain(nb::handle object, Asking asking) {
   if (const auto found = find_type(object);
       found != known_types().end() && found->second != nullptr)
-    return found->second->is_plain(object);
+    return found->second->is_plain(object, asking);
   if (PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr())) return true;
   const nb::object answer = helper("is_plain")(object);
-  return answer.is_none() ? framework_of({"is_plain", "x"}, object)->is_plain(object)
+  return answer.is_none() ? framework_of({"is_plain", "x"}, object)->is_plain(object, asking)
                           : nb::cast<bool>(answer);
 }
 

@@ -29,6 +29,9 @@ struct Array {
   const Framework* framework = nullptr;
 };
 
+// Each question takes time, so a call asks only those that matter to it, and each once.
+enum class Asking : uint8_t { the_array, modes_too, autocast_too };
+
 class Framework {
  public:
   // `adapter` is the Python object that does what is rare or slow anyway.
@@ -41,7 +44,7 @@ class Framework {
   [[nodiscard]] virtual Array allocate(const char* function, const Array& like, const Dims& shape,
                                        DType dtype, bool same_order) const = 0;
   // Whether the framework has no need to see an operation on the array.
-  [[nodiscard]] virtual bool is_plain(nb::handle /*array*/) const { return true; }
+  [[nodiscard]] virtual bool is_plain(nb::handle /*array*/, Asking /*asking*/) const { return true; }
   // Sets the stream or the threads for work on `array`.
   virtual void prepare(const char* /*function*/, const Array& /*array*/,
                        Context& /*context*/) const {}
@@ -64,7 +67,7 @@ class Framework {
 const Framework* framework_of(Argument argument, nb::handle object);
 
 // Whether neither a framework nor op.fuse needs to see an operation on the object.
-bool is_plain(nb::handle object);
+bool is_plain(nb::handle object, Asking asking);
 
 const Framework* make_numpy(nb::handle adapter);
 const Framework* make_torch(nb::handle adapter);

@@ -90,9 +90,10 @@ void define_module(nb::module_& m) {
       PyErr_NewException("onepass._core.NotCoalesced", PyExc_ValueError, nullptr);
   m.attr("NotCoalesced") = not_coalesced;
   nb::register_exception_translator(translate, not_coalesced.ptr());
+  nb::set_leak_warnings(false);  // Frameworks are kept to the end, and with them what they know.
   m.attr("__version__") = ONEPASS_VERSION;
 
-  m.def("is_plain", is_plain, required("x"));
+  m.def("is_plain", [](nb::handle x) { return is_plain(x, Asking::autocast_too); }, required("x"));
   define_logsumexp(m);
   define_sparse(m);
   m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),

@@ -112,11 +112,12 @@ class Torch final : public Framework {
     return result;
   }
 
-  [[nodiscard]] bool is_plain(nb::handle array) const override {
+  [[nodiscard]] bool is_plain(nb::handle array, Asking asking) const override {
     return array.type().is(tensor_) && array.attr(requires_grad_).ptr() == Py_False &&
-           PyLong_AsLong(count_modes_().ptr()) == 0 &&
+           (asking < Asking::modes_too || PyLong_AsLong(count_modes_().ptr()) == 0) &&
            // On the CPU, autocast leaves these functions alone.
-           (is_autocast_().ptr() == Py_False || array.attr("is_cpu").ptr() == Py_True);
+           (asking < Asking::autocast_too || is_autocast_().ptr() == Py_False ||
+            array.attr("is_cpu").ptr() == Py_True);
   }
 
   void prepare(const char* function, const Array& array, Context& context) const override {
