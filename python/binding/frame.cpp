@@ -191,6 +191,11 @@ void Frame::place(Context& context) {
         context.device->index = gpu::current_device(function);
     }
   }
+  if (const Device there = context.device.value_or(Device{});
+      on_gpu == nullptr && (there.type == DeviceType::cuda || there.type == DeviceType::rocm)) {
+    const nb::object stream = lender_->framework->adapter.attr("stream_for_host")(there.index);
+    context.stream = PyLong_AsVoidPtr(stream.ptr());
+  }
   const Array& result = first_result_.array;
   const bool streams =
       host != nullptr && (on_gpu != nullptr || context.device.value_or(Device{}) != Device{});

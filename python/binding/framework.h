@@ -44,7 +44,9 @@ class Framework {
   [[nodiscard]] virtual Array allocate(const char* function, const Array& like, const Dims& shape,
                                        DType dtype, bool same_order) const = 0;
   // Whether the framework has no need to see an operation on the array.
-  [[nodiscard]] virtual bool is_plain(nb::handle /*array*/, Asking /*asking*/) const { return true; }
+  [[nodiscard]] virtual bool is_plain(nb::handle /*array*/, Asking /*asking*/) const {
+    return true;
+  }
   // Sets the stream or the threads for work on `array`.
   virtual void prepare(const char* /*function*/, const Array& /*array*/,
                        Context& /*context*/) const {}

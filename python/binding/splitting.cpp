@@ -52,7 +52,8 @@ void Watch::after_tile(int64_t done, int64_t total) {
   if (!progress_.is_valid() && Clock::now() - checked_ < interval) return;
   const nb::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  if (progress_.is_valid()) progress_(done, total);
+  // In an empty context, so that calls which it makes are not split, and do not call it again.
+  if (progress_.is_valid()) checked(PyContext_New()).attr("run")(progress_, done, total);
   checked_ = Clock::now();
 }
 

@@ -65,6 +65,10 @@ class Adapter:
     def astype(self, array: Any, name: str) -> Any:
         return array.astype(self.dtype(name))
 
+    def stream_for_host(self, index: int) -> int:
+        """The CUDA stream on which arrays of the host may be in use."""
+        return 0
+
     def check_layout(self, where: str, array: Any) -> None:
         """Raises if the array has no strided memory to share."""
 
@@ -118,6 +122,11 @@ class Torch(Adapter):
     def stream(self, array: Any) -> int:
         stream = getattr(self.xp, array.device.type).current_stream(array.device)
         return int(stream.sycl_queue if array.device.type == "xpu" else stream.cuda_stream)
+
+    def stream_for_host(self, index: int) -> int:
+        cuda = self.xp.cuda
+        in_use = cuda.is_initialized() and index < cuda.device_count()
+        return int(cuda.current_stream(index).cuda_stream) if in_use else 0
 
     def refuse_gradient(self, where: str, array: Any) -> None:
         backward = array.requires_grad and self.xp.is_grad_enabled()

@@ -4,25 +4,21 @@ import functools
 import inspect
 from collections.abc import Callable
 from sys import modules
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import _core
 from ._trace import chain_of, record_of, trace
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class _Fused(NamedTuple):
-    text: str
-    chain: _core.Chain
-    results: int
-    several: bool  # Whether the function returns a sequence, be it of one.
+# The chain as text, its count of results, and whether they are a sequence, be it of one.
+_Written = tuple[str, int, bool]
 
 
-def _outs(name: str, fused: _Fused, out: Any) -> tuple[Any, ...]:
+def _outs(name: str, results: int, out: Any) -> tuple[Any, ...]:
     outs = tuple(out) if isinstance(out, (tuple, list)) else (out,)
-    if len(outs) != fused.results:
-        raise TypeError(f"{name}: out must have {fused.results} arrays, got {len(outs)}")
+    if len(outs) != results:
+        raise TypeError(f"{name}: out must have {results} arrays, got {len(outs)}")
     return outs
 
 
@@ -40,10 +36,12 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(function)
     positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL]
     takes_more = any(p.kind == p.VAR_POSITIONAL for p in signature.parameters.values())
-    traces: dict[int, _Fused] = {}
+    traces: dict[int, _Written] = {}
 
-    def write_down(count: int) -> _Fused:
+    def write_down(count: int) -> _Written:
         """Parameters past `count` keep their defaults."""
+        if count in traces:
+            return traces[count]
         try:
             signature.bind(*range(count))
         except TypeError as error:
@@ -52,9 +50,11 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TypeError(f"{name}: a fused function needs an argument")
         inputs = [positional[i].name if i < len(positional) else f"input {i}" for i in range(count)]
         text, several = trace(name, inputs, function)
-        chain = chain_of(text)
-        traces[count] = _Fused(text, chain, len(chain.results), several)
+        traces[count] = text, len(chain_of(text).results), several
         return traces[count]
+
+    # What torch.compiler.assume_constant_result does, without importing PyTorch.
+    write_down._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
     def by_position(arrays: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         rest = positional[len(arrays) :]
@@ -69,19 +69,19 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     def fused(*arrays: Any, out: Any = None, device: Any = None, **named: Any) -> Any:
         if named:
             arrays = by_position(arrays, named)
-        own = traces.get(len(arrays)) or write_down(len(arrays))
-        outs = None if out is None else _outs(name, own, out)
+        text, results, several = write_down(len(arrays))
+        outs = None if out is None else _outs(name, results, out)
         result: Any = NotImplemented
         torch = modules.get("torch")
         if torch is None or not torch.compiler.is_dynamo_compiling():
-            result = own.chain.run(arrays, outs, device, False)
+            result = chain_of(text).run(arrays, outs, device, False)
         if result is NotImplemented:
             if record_of(name, arrays, out, device):
                 return function(*arrays)
             from .torch import _chains
 
-            result = _chains.run(name, own.text, arrays, outs, device)
-        return (result,) if own.several and own.results == 1 else result
+            result = _chains.run(name, text, arrays, outs, device)
+        return (result,) if several and results == 1 else result
 
     if not takes_more:
         write_down(max(1, sum(p.default is p.empty for p in positional)))

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from . import _core
 
@@ -92,13 +93,12 @@ def split(
         _core.split_scope.reset(token)
 
 
-def device_name(function: str, device: object) -> str | None:
+def device_name(function: str, device: Any) -> str | None:
     if device is None or isinstance(device, str):
         return device
-    library = type(device).__module__.partition(".")[0]
-    if library == "torch":
+    if isinstance(device, getattr(sys.modules.get("torch"), "device", ())):
         return str(device)
-    if library == "cupy" and hasattr(device, "id"):
+    if isinstance(device, getattr(sys.modules.get("cupy.cuda"), "Device", ())):
         return f"cuda:{device.id}"
     raise TypeError(f"{function}: device must be a name such as 'cuda', got {device!r}")
 

@@ -30,6 +30,8 @@ struct MapTask {
   // Set if an input's fastest axis is not that of `out`. The views then are not merged: all have
   // one shape, which ends with that axis and the fastest of `out`.
   bool crossed = false;
+  // Set if `out` is a tile of an array that is too large for the caches.
+  bool part_of_large = false;
 };
 
 template <class Body>

@@ -82,7 +82,8 @@ struct Machine {
                ONEPASS_INLINE_LAMBDA { v = load_bytes(Tag<F>(), a.bytes + offset); });
     } else {
       each([&](V& v, int64_t offset) ONEPASS_INLINE_LAMBDA {
-        v = swapped ? evaluate<formula>(other(v, offset), v) : evaluate<formula>(v, other(v, offset));
+        v = swapped ? evaluate<formula>(other(v, offset), v)
+                    : evaluate<formula>(v, other(v, offset));
       });
     }
   }
@@ -101,8 +102,9 @@ struct Machine {
   HWY_INLINE void with_operand(const Instruction<double>& next) {
     if (next.place < 0) return with_number<formula, swapped>(next.number);
     const std::byte* const slot = run.places[next.place];
-    combine<formula, swapped>(
-        [&](V, int64_t offset) ONEPASS_INLINE_LAMBDA { return load_bytes(Tag<F>(), slot + offset); });
+    combine<formula, swapped>([&](V, int64_t offset) ONEPASS_INLINE_LAMBDA {
+      return load_bytes(Tag<F>(), slot + offset);
+    });
   }
 
   HWY_INLINE void keep(int place) { store(run.slots[place]); }

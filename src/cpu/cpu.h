@@ -31,5 +31,7 @@ void* allocate(size_t bytes);
 
 // For memory about to be written for the first time, where page faults can take most of the time.
 void prefer_huge_pages(void* memory, size_t bytes);
+// Takes those faults now, each thread on pages of its own. The contents stay as they are.
+void populate(const Call& call, const std::byte* begin, const std::byte* end);
 
 }  // namespace onepass::cpu

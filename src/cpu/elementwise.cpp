@@ -167,8 +167,9 @@ void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
 }
 
 template <class Task>
-void map_all(Call& call, const Task& task, Operands operands) {
-  const bool stream = std::ranges::all_of(operands.outs, worth_streaming) && !is_in_place(operands);
+void map_all(Call& call, const Task& task, Operands operands, bool part_of_large = false) {
+  const auto streams = [&](const View& out) { return worth_streaming(out, part_of_large); };
+  const bool stream = std::ranges::all_of(operands.outs, streams) && !is_in_place(operands);
   if (task.crossed) return map_crossed(call, task, operands, stream);
   parallel_for(call, operands.outs[0].size(), elements_per_task,
                [&](int64_t begin, int64_t end) { map_range(task, operands, begin, end, stream); });
@@ -176,7 +177,9 @@ void map_all(Call& call, const Task& task, Operands operands) {
 
 }  // namespace
 
-void run(Call& call, const MapTask& task) { map_all(call, task, {task.inputs, {&task.out, 1}}); }
+void run(Call& call, const MapTask& task) {
+  map_all(call, task, {task.inputs, {&task.out, 1}}, task.part_of_large);
+}
 void run(Call& call, const ChainTask& task) { map_all(call, task, {task.inputs, task.outs}); }
 
 }  // namespace onepass::cpu

@@ -55,8 +55,8 @@ Source source_of(const F* values) {
 
 // A result this large would only push other data out of the last cache, and writing it through
 // the cache would first read it.
-inline bool worth_streaming(const View& out) {
-  return out.size() * size_of(out.dtype) >= int64_t{16} << 20 &&
+inline bool worth_streaming(const View& out, bool part_of_large = false) {
+  return (part_of_large || out.size() * size_of(out.dtype) >= int64_t{16} << 20) &&
          is_aligned(out, size_of(out.dtype));
 }
 

@@ -12,7 +12,7 @@ namespace onepass::gpu {
 namespace {
 
 // With more slots than this, a thread takes half the elements, so that enough blocks fit at once.
-const int few_slots = std::getenv("X_FEW") ? std::atoi(std::getenv("X_FEW")) : 3;
+#define few_slots (std::getenv("X_FEW") ? std::atoi(std::getenv("X_FEW")) : 3)
 
 // The first two have their tables in the kernel's arguments, which must stay below 2 KiB.
 enum class Form : uint8_t { flat, strided, any };

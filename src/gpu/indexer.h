@@ -38,6 +38,7 @@ class Indexer {
   Indexer() = default;
   Indexer(Call& call, const View& view);
 
+  [[nodiscard]] constexpr bool is_one_row() const { return rank_ == 1; }
   [[nodiscard]] constexpr int64_t row_length() const { return axes_[0].extent.value; }
   [[nodiscard]] constexpr int64_t column_stride() const { return axes_[0].stride; }
 

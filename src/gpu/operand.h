@@ -52,7 +52,7 @@ class ArrayOperand {
         number_(number),
         dtype_(view.dtype),
         constant_(is_constant(view)),
-        packed_(is_packed(view)) {
+        packed_(has_packs(view)) {
     if constexpr (strided) {
       if (view.data != nullptr) layout_ = Indexer(call, view);
     }
@@ -62,11 +62,16 @@ class ArrayOperand {
     return view.data == nullptr ||
            (view.rank() == 1 && (view.size() == 1 || view.byte_strides[0] == 0));
   }
-  static bool is_packed(const View& view) {
-    return view.data != nullptr && is_flat(view) &&
-           is_aligned(view.data, pack * size_of(view.dtype));
+  // Whether every pack is an aligned run.
+  static bool has_packs(View view) {
+    if (view.data == nullptr || view.byte_strides.back() != size_of(view.dtype)) return false;
+    if (view.rank() > 1 && view.shape.back() % pack != 0) return false;
+    view.shape.back() = 1;
+    return is_aligned(view, pack * size_of(view.dtype));
   }
-  static bool needs_strides(const View& view) { return !is_constant(view) && !is_packed(view); }
+  static bool needs_strides(const View& view) {
+    return !is_constant(view) && !(view.rank() == 1 && has_packs(view));
+  }
 
   // Bits as they were loaded: side by side, or each element in the low bytes of an F.
   using Loaded = Words<16>[packs];
@@ -86,7 +91,7 @@ class ArrayOperand {
         ONEPASS_UNROLL
         for (int p = 0; p < packs; ++p) {
           copy_to_local(reinterpret_cast<Run*>(to + p * pitch),
-                        reinterpret_cast<const Run*>(data_ + share.position(p) * sizeof(bits)));
+                        reinterpret_cast<const Run*>(pack_at(share, p, sizeof(bits))));
         }
         return;
       }
@@ -132,7 +137,7 @@ class ArrayOperand {
         ONEPASS_UNROLL
         for (int p = 0; p < packs; ++p) {
           auto* const target =
-              reinterpret_cast<Words<pack * sizeof(T)>*>(data_ + share.position(p) * sizeof(T));
+              reinterpret_cast<Words<pack * sizeof(T)>*>(pack_at(share, p, sizeof(T)));
           const auto words = to_words<T, pack>(values + p * pack);
           streaming ? store_streaming(target, words) : void(*target = words);
         }
@@ -157,6 +162,13 @@ class ArrayOperand {
   }
 
  private:
+  ONEPASS_DEVICE std::byte* pack_at(const Share<F, packs>& share, int p, size_t size) const {
+    if constexpr (strided) {
+      if (!layout_.is_one_row()) return data_ + layout_.offset(share.position(p));
+    }
+    return data_ + share.position(p) * size;
+  }
+
   // Positions past the end get the last element's offset. Returns whether the pack is one run.
   ONEPASS_DEVICE bool locate(const Share<F, packs>& share, int p, int size,
                              int64_t (&offsets)[pack]) const {
@@ -183,8 +195,7 @@ class ArrayOperand {
     if (packed_ && share.whole) {
       ONEPASS_UNROLL
       for (int p = 0; p < packs; ++p) {
-        const auto words =
-            load<Words<pack * sizeof(Bits)>>(data_ + share.position(p) * sizeof(Bits));
+        const auto words = load<Words<pack * sizeof(Bits)>>(pack_at(share, p, sizeof(Bits)));
         ONEPASS_UNROLL
         for (int i = 0; i < static_cast<int>(sizeof(words) / 4); ++i) loaded[p].at[i] = words.at[i];
       }

@@ -11,6 +11,12 @@
 namespace onepass::split {
 namespace {
 
+int X(const char* n, int d) { return std::getenv(n) ? std::atoi(std::getenv(n)) : d; }
+
+// Threads that share a tile would queue for its few huge pages, so a result's pages are asked for
+// this far ahead.
+constexpr int64_t populated_bytes = 64 << 20;
+
 int64_t bytes_of(const View& view) { return distinct(view).size() * size_of(view.dtype); }
 
 bool is_one_run(const View& view) {
@@ -61,6 +67,7 @@ class Pipeline {
         arrays_(arrays),
         offsets_(std::move(offsets)),
         memory_(memory),
+        populated_(arrays.size()),
         parcels_(lanes * arrays.size()),
         tracker_(call),
         ring_(gpu::queue_of(call), tiling.count() > 1) {
@@ -99,7 +106,8 @@ class Pipeline {
     Parcel& own = parcel(lane, i);
     const int64_t offset = lane * offsets_.back() + offsets_[i];
     const bool direct = pinned_[i] && is_one_run(host);
-    own.by_choice = direct && arrays_[i].narrow && balance_.host_converts();
+    own.by_choice = direct && arrays_[i].narrow &&
+                    (X("X_BAL", 1) == 1 ? balance_.host_converts() : X("X_BAL", 1) == 2);
     own.host = own.crossing = host;
     if (!direct || own.by_choice) {
       const int64_t bytes = std::min<int64_t>(lanes, tiling_.count()) * offsets_.back();
@@ -117,9 +125,20 @@ class Pipeline {
                  std::max({from.dtype, to.dtype, DType::float32}),
                  {{distinct(from)}, {}},
                  distinct(to)};
+    task.part_of_large = tiling_.count() > lanes && (X("X_NT", 3) & (&from == &own.host ? 1 : 2));
     plan_map(task);
     cpu::run(call_, task);
     if (own.by_choice) balance_.note_conversion(ring_.has_passed(newest_, Stage::download));
+  }
+
+  void populate(size_t i, const View& tile) {
+    const Extent own = extent_of(tile);
+    if (!X("X_POP", 1) || pinned_[i] || own.end <= populated_[i] || !is_one_run(tile) ||
+        !is_one_run(arrays_[i].view))
+      return;
+    populated_[i] =
+        own.begin + std::min(populated_bytes, extent_of(arrays_[i].view).end - own.begin);
+    cpu::populate(call_, own.begin, populated_[i]);
   }
 
   void cross(Stage stage, const View& from, const View& to) {
@@ -148,8 +167,9 @@ class Pipeline {
     compute(tiles);
     ring_.pass_on(lane, Stage::compute);
     tracker_.lap(&SplitReport::compute_seconds);
-    for_each_result(lane,
-                    [&](const Parcel& own) { cross(Stage::download, own.device, own.crossing); });
+    for_each_result(lane, [&](size_t /*i*/, const Parcel& own) {
+      cross(Stage::download, own.device, own.crossing);
+    });
     ring_.pass_on(lane, Stage::download);
     tracker_.lap(&SplitReport::merge_seconds);
     newest_ = lane;
@@ -163,7 +183,10 @@ class Pipeline {
     ring_.wait(lane, Stage::compute);
     tracker_.lap(&SplitReport::compute_seconds);
     ring_.wait(lane, Stage::download);
-    for_each_result(lane, [&](const Parcel& own) { convert(own, own.crossing, own.host); });
+    for_each_result(lane, [&](size_t i, const Parcel& own) {
+      populate(i, own.host);
+      convert(own, own.crossing, own.host);
+    });
     tracker_.lap(&SplitReport::merge_seconds);
     tracker_.finish_tile(index, tiling_.count());
   }
@@ -171,7 +194,7 @@ class Pipeline {
   template <class Body>
   void for_each_result(int lane, const Body& body) {
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      if (arrays_[i].written && is_staged(arrays_[i])) body(parcel(lane, i));
+      if (arrays_[i].written && is_staged(arrays_[i])) body(i, parcel(lane, i));
     }
   }
 
@@ -181,6 +204,7 @@ class Pipeline {
   std::vector<int64_t> offsets_;  // Of each array in a lane, and then a lane's size.
   std::byte* memory_;
   std::vector<bool> pinned_;
+  std::vector<const std::byte*> populated_;  // How far each result has its pages.
   std::vector<Parcel> parcels_;
   int newest_ = 0;
   Balance balance_;

@@ -127,13 +127,35 @@ constexpr std::array both{0, 1};
 TEST_CASE("chain: the same bits as its steps one by one") {
   on_each_backend([] {
     for (int round = 0; round < 120; ++round) {
-      const Dims shape =
-          pick(std::array{Dims{random_int(0, 300)}, Dims{random_int(4000, 9000)},
-                          Dims{random_int(1, 5), random_int(1, 9), random_int(1, 99)},
-                          Dims{3, random_int(1000, 1500)}});
+      const Dims shape = pick(std::array{
+          Dims{random_int(0, 300)}, Dims{random_int(4000, 9000)},
+          Dims{random_int(1, 5), random_int(1, 9), random_int(1, 99)},
+          Dims{3, random_int(1000, 1500)}, Dims{random_int(40, 90), 4 * random_int(20, 30)}});
       check_random_chain(shape, static_cast<int>(random_int(1, 5)),
                          static_cast<int>(random_int(2, 14)), static_cast<int>(random_int(1, 3)),
                          round % 3 == 0 ? DType::float64 : DType::float32, round % 2 == 0);
+    }
+  });
+}
+
+TEST_CASE("chain: columns of a wider matrix") {
+  on_each_backend([] {
+    const Chain chain = fuse<2>([](Value a, Value b) { return a * b - a; });
+    for (const DType dtype : float_types) {
+      const Array all(dtype, {90, 300}, random_values(27000));
+      const auto part = [&](int64_t i) {
+        return View(all.view.data + 100 * i * size_of(dtype), dtype, {90, 100}, {300, 1}, device());
+      };
+      evaluate(chain, {part(0), part(1)}, {part(2)});
+      add(part(2), part(0), part(1));
+      const DType precision = std::max(dtype, DType::float32);
+      Values expected = all.values;
+      for (size_t i = 0; i < expected.size(); i += i % 100 == 99 ? 201 : 1) {
+        const double a = expected[i];
+        expected[i + 200] = round_to(dtype, round_to(precision, a * expected[i + 100]) - a);
+        expected[i + 100] = round_to(dtype, expected[i + 200] + a);
+      }
+      expect_same(all.read(), expected);
     }
   });
 }

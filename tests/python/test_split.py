@@ -59,7 +59,7 @@ def test_limits_only_tighten_and_stay_with_their_thread():
 
 def test_progress(capsys):
     seen = []
-    with op.split(max_dim=4, progress=lambda *step: seen.append(step)):
+    with op.split(max_dim=4, progress=lambda done, total: seen.append((op.add(done, 0), total))):
         op.exp(np.ones(12))
     assert seen == [(1, 3), (2, 3), (3, 3)]
     with op.split(max_dim=4, progress=True):
@@ -140,12 +140,12 @@ def test_host_arrays_through_a_gpu(kind, rng, tmp_path):
 
 @on_a_gpu
 def test_copy_between_host_and_gpu(kind, rng):
-    x = rng.normal(size=(300, 1001)).T
+    x = rng.normal(size=(300, 1001)).astype(np.float32).T
     back = op.copy(kind.array(x, "float16"), out=np.empty(x.shape, ">f4"))
     np.testing.assert_equal(back, x.astype(np.float16))
     if kind.library != "jax":
-        there = op.copy(x.astype(np.float32), out=kind.array(np.zeros(x.shape), "float16"))
-        np.testing.assert_equal(kind.host(there), x.astype(np.float32).astype(np.float16))
+        there = op.copy(x, out=kind.array(np.zeros(x.shape), "float16"))
+        np.testing.assert_equal(kind.host(there), x.astype(np.float16))
 
 
 @pytest.mark.kinds("torch-cuda")
@@ -164,7 +164,11 @@ def test_copies_are_ordered_on_a_side_stream(kind, pinned):
         torch.cuda._sleep(100_000_000)
         there *= 2
         op.copy(there, out=back)
-    assert torch.equal(back, x.bfloat16().float() * 2)
+        assert torch.equal(back, x.bfloat16().float() * 2)
+        torch.cuda._sleep(100_000_000)
+        back.copy_(torch.ones_like(x, device="cuda"), non_blocking=True)
+        found = op.add(back, 1, device="cuda")
+    assert (found == 2).all()
 
 
 @pytest.mark.kinds("torch-cuda")
@@ -183,7 +187,8 @@ def test_gradients_are_streamed_too(kind):
     x = torch.rand(50, 40, requires_grad=True)
     row = torch.rand(40, device="cuda", requires_grad=True)
     ours = op.logsumexp(chain(x, row, device="cuda"), 1, device="cuda")
-    theirs = (x * row.cpu() + 1).tanh().logsumexp(1)
+    ours = ours + op.logsumexp(x, 1, b=row, device="cuda")
+    theirs = (x * row.cpu() + 1).tanh().logsumexp(1) + (x.exp() * row.cpu()).sum(1).log()
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), (x, row)) for y in (ours, theirs)))
 

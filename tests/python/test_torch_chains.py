@@ -66,6 +66,12 @@ def test_mixed_types_numbers_and_inputs_without_a_gradient(kind, rng):
     assert_close(single.grad, b.sum().cpu())
 
 
+def test_terms_are_summed_before_they_are_rounded(kind):
+    weight = kind.array([1], "float16").requires_grad_()
+    op.multiply(kind.array([1e5, -1e5, 1]), weight).sum().backward()
+    assert weight.grad.item() == 1
+
+
 def test_only_what_the_derivative_reads_is_saved(kind, rng):
     a, b = leaves(kind, rng, 3, 3)
     saved = []
@@ -104,6 +110,21 @@ def test_compile_makes_one_graph_for_all_shapes(kind, rng, backend):
             expected = function(*inputs, out)
             assert_close(found, expected)
             assert_close(*(torch.autograd.grad(y.sum(), inputs) for y in (found, expected)))
+
+
+def test_compile_takes_every_kind_of_operand(kind):
+    scaled = op.fuse(lambda a, scale=2: a * scale + 1)
+
+    def function(x):
+        mean = op.divide(x, x.shape[0], device=x.device)
+        return scaled(mean, 3), op.multiply(x, np.sqrt(4.0)), op.add(x[:2], [1, 2])
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for count in 4, 8:
+            x = kind.array(np.arange(count))
+            assert_close(compiled(x), (x / count * 3 + 1, x * 2, kind.array([1, 3])))
 
 
 @pytest.mark.parametrize("dtypes", [None, ["float64", "float32"]])

@@ -109,11 +109,17 @@ def result_dtype(function: str, x: Tensor, dtype: Any, out: Tensor | None) -> to
     return named
 
 
-def deliver(function: str, result: Tensor, out: Tensor | None) -> Tensor:
+def result_like(tensors: Sequence[Tensor]) -> Tensor:
+    """One that lies where the result does: on the host if any is streamed from there."""
+    on_host = [x for x in tensors if x.is_cpu and x.ndim > 0]
+    return (on_host or [x for x in tensors if not x.is_cpu] or tensors)[0]
+
+
+def deliver(function: str, result: Tensor, out: Tensor | None, streams: bool = False) -> Tensor:
     """Operators change no argument, so `out` is filled by a copy."""
     if out is None:
         return result
-    check_tensor(function, "out", out, result)
+    check_tensor(function, "out", out, None if streams else result)
     check_out(function, out, result.shape, result.dtype)
     if result.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
         raise ValueError(f"{function}: out cannot be given when an argument requires grad")

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from .. import _core
 from .._frameworks import as_array, dtype_name, is_number, number_in
 from .._split import device_name
 from .._trace import chain_of, derivative_of, single_step
-from ._arguments import check_tensor, deliver
+from ._arguments import check_tensor, deliver, result_like
 from ._operator import Operator, is_traced, needs_gradient
 
 # Tensors of floats, and numbers.
@@ -46,7 +47,7 @@ def _fake(
     device: str | None,
 ) -> list[Tensor]:
     chain = chain_of(text)
-    like = max(arrays, key=lambda x: (x.is_cpu and x.ndim > 0, not x.is_cpu))
+    like = result_like(arrays)
     results = []
     for i in range(len(chain.results)):
         used = [
@@ -60,7 +61,7 @@ def _fake(
 
 # The compiler may change an input's strides, so a result cannot follow them.
 _operator = Operator(
-    "chain(Tensor[] arrays, int[] places, float[] numbers, str text, str[]? dtypes, "
+    "chain(Tensor[] arrays, int[] places, Scalar[] numbers, str text, str[]? dtypes, "
     "str? device) -> Tensor[]",
     lambda arrays, places, numbers, text, dtypes, device: list(
         _evaluate(text, _merged(arrays, places, numbers), dtypes, device, contiguous=True)
@@ -123,6 +124,11 @@ def _save(
     )
 
 
+def _term_dtype(shape: torch.Size, dtype: torch.dtype, grad: Tensor) -> str:
+    """Terms that are still to be summed are not rounded to a narrower input's type."""
+    return dtype_name(dtype if shape == grad.shape else grad.dtype)
+
+
 def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
     """Results of one shape are taken together: broadcasting one would count it many times."""
     saved = _merged(ctx.saved_tensors, ctx.places, ctx.numbers)
@@ -135,9 +141,7 @@ def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
         operands: list[Any] = [*saved, *group.values()]
         found = {place: operands[value] for place, value in passed.items()}
         if computed:
-            dtypes = [
-                dtype_name(ctx.wanted[i][1] if ctx.wanted[i][0] else first.dtype) for i in computed
-            ]
+            dtypes = [_term_dtype(*ctx.wanted[place][:2], first) for place in computed]
             found.update(zip(computed, _call(text, operands, dtypes, ctx.device), strict=True))
         for place, gradient in found.items():
             shape, dtype, device = ctx.wanted[place]
@@ -178,9 +182,16 @@ def _as_floats(function: str, given: Sequence[Any]) -> Operands:
     dtype = lead.dtype if lead.is_floating_point() else torch.get_default_dtype()
     operands: list[Tensor | float] = []
     for x in given:
-        if isinstance(x, (list, tuple)):
+        if isinstance(x, (int, float)):
+            operands.append(x)
+            continue
+        if torch.compiler.is_dynamo_compiling():
+            # It shows NumPy's scalars as arrays.
+            if isinstance(x, (list, tuple, np.ndarray)):
+                x = torch.as_tensor(x, device=None if isinstance(x, np.ndarray) else lead.device)
+        elif isinstance(x, (list, tuple)):
             x = as_array(f"{function}: an operand", x, "floats", lead)
-        if isinstance(x, (int, float)) or (not isinstance(x, Tensor) and is_number(x)):
+        elif is_number(x):
             operands.append(float(x))
             continue
         check_tensor(function, "an operand of a call that PyTorch records", x)
@@ -207,7 +218,9 @@ def run(function: str, text: str, given: Sequence[Any], outs: Any, device: Any) 
     if outs is not None:
         # The operands may be broadcast further, to the shape of `out`.
         results = [
-            deliver(function, y.expand_as(out) if torch.is_tensor(out) else y, out)
+            deliver(
+                function, y.expand_as(out) if torch.is_tensor(out) else y, out, device is not None
+            )
             for y, out in zip(results, outs, strict=True)
         ]
     return results[0] if len(results) == 1 else tuple(results)

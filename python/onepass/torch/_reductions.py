@@ -49,4 +49,4 @@ def logsumexp(
         return _core.logsumexp(x, axis, keepdims=keepdims, dtype=dtype, out=out, device=device)
     chosen = result_dtype("logsumexp", x, dtype, out)
     result = forward(x, as_axes(axis), keepdims, chosen, device_name("logsumexp", device))
-    return deliver("logsumexp", result, out)
+    return deliver("logsumexp", result, out, device is not None)

@@ -17,6 +17,7 @@ from ._arguments import (
     deliver,
     reduced_shape,
     result_dtype,
+    result_like,
     sum_over,
     wide_dtype,
 )
@@ -47,13 +48,13 @@ def _fake(
     device: Any = None,
 ) -> Tensor:
     shape = torch.broadcast_shapes(x.shape, b.shape)  # type: ignore[no-untyped-call]
-    return x.new_empty([2, *reduced_shape(shape, axes, keepdims)], dtype=dtype)
+    return result_like([x, b]).new_empty([2, *reduced_shape(shape, axes, keepdims)], dtype=dtype)
 
 
 def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
     """From the inputs alone: the result may have been rounded to 16 bits."""
     wide = torch.promote_types(wide_dtype(call.x), call.b.dtype)
-    x, b = torch.broadcast_tensors(call.x.to(wide), call.b.to(wide))  # type: ignore[no-untyped-call]
+    x, b = torch.broadcast_tensors(call.x.to(grad.device, wide), call.b.to(grad.device, wide))  # type: ignore[no-untyped-call]
     absent = b == 0
     shift = _reductions.forward(
         x.detach().masked_fill(absent, -math.inf), call.axes, True, wide, None
@@ -67,9 +68,9 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
     scale = (grad[0].reshape(total.shape) / total.masked_fill(empty, 1)).masked_fill(empty, 0)
     gradients = {}
     if call.needs["x"]:
-        gradients["x"] = (b * terms * scale).sum_to_size(call.x.shape)
+        gradients["x"] = (b * terms * scale).sum_to_size(call.x.shape).to(call.x.device)
     if call.needs["b"]:
-        gradients["b"] = (terms * scale).sum_to_size(call.b.shape)
+        gradients["b"] = (terms * scale).sum_to_size(call.b.shape).to(call.b.device)
     return gradients
 
 
@@ -91,10 +92,18 @@ def _check_broadcast(name: str, value: Tensor, other_name: str, other: Tensor) -
             )
 
 
-def _factors(x: Tensor, b: Any, where: Any) -> Tensor:
+def _factors(x: Tensor, b: Any, where: Any, streams: bool) -> Tensor:
     """b as a tensor, with 0 wherever `where` is false."""
+
+    def tensor(name: str, value: Any) -> Tensor:
+        return (
+            value
+            if streams and isinstance(value, Tensor)
+            else as_tensor("logsumexp", name, value, x)
+        )
+
     if where is not None:
-        where = as_tensor("logsumexp", "where", where, x)
+        where = tensor("where", where)
         if where.dtype != torch.bool:
             raise TypeError(f"logsumexp: where must be boolean, got {where.dtype}")
         _check_broadcast("where", where, "x", x)
@@ -104,12 +113,13 @@ def _factors(x: Tensor, b: Any, where: Any) -> Tensor:
         b = torch.tensor(b, dtype=wide_dtype(x), device=x.device)
     elif isinstance(b, numbers.Real):
         b = x.new_full((), float(b), dtype=wide_dtype(x))
-    factors = as_tensor("logsumexp", "b", b, x)
+    factors = tensor("b", b)
     _check_broadcast("b", factors, "x", x)
     if where is None:
         return factors
     _check_broadcast("b", factors, "where", where)
-    return torch.where(where, factors, 0)
+    place = result_like([where, factors]).device
+    return torch.where(where.to(place), factors.to(place), 0)
 
 
 def logsumexp(
@@ -123,7 +133,7 @@ def logsumexp(
     out: Tensor | None,
     device: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    factors = _factors(x, b, where)
+    factors = _factors(x, b, where, device is not None)
     chosen = result_dtype("logsumexp", x, dtype, out)
     if dtype is None and out is None and isinstance(b, Tensor) and (b.ndim > 0 or x.ndim == 0):
         chosen = torch.promote_types(chosen, b.dtype)
@@ -138,4 +148,4 @@ def logsumexp(
     )
     if return_sign:
         return planes[0], planes[1].detach()
-    return deliver("logsumexp", planes[0], out)
+    return deliver("logsumexp", planes[0], out, device is not None)
