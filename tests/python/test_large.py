@@ -23,6 +23,7 @@ def test_the_last_element_is_right(kind):
     assert bits[-2:].tolist() == [0, 0b00001000]
     op.unpack_signs(bits, scale=2, out=x)
     assert op.multiply(x, 2, out=x)[-2:].tolist() == [-4, 4]
+    assert op.fuse(lambda a: a * a / a)(x, out=x)[-2:].tolist() == [-4, 4]
 
     op.segment_softmax(x, ptr=[0, 5, COUNT - 1, COUNT], out=x)
     assert x[-2:].tolist() == [0, 1]
