@@ -175,10 +175,10 @@ def test_copies_are_ordered_on_a_side_stream(kind, pinned):
 def test_device_memory_stays_under_the_budget(kind):
     x, row = torch.rand(1 << 12, 1 << 12), torch.rand(1 << 12, device="cuda")
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     with op.split(max_bytes=4 << 20):
         found = op.add(x, row, device="cuda")
-    assert 0 < torch.cuda.max_memory_allocated() - before <= 4 << 20
+    assert 0 < torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= 4 << 20
     assert torch.equal(found, x + row.cpu())
 
 
