@@ -99,7 +99,7 @@ def device_name(function: str, device: Any) -> str | None:
     if isinstance(device, getattr(sys.modules.get("torch"), "device", ())):
         return str(device)
     if isinstance(device, getattr(sys.modules.get("cupy.cuda"), "Device", ())):
-        return f"cuda:{device.id}"
+        return f"cuda:{device.id}"  # type: ignore[union-attr]
     raise TypeError(f"{function}: device must be a name such as 'cuda', got {device!r}")
 
 

@@ -124,7 +124,7 @@ def _save(
     )
 
 
-def _term_dtype(shape: torch.Size, dtype: torch.dtype, grad: Tensor) -> str:
+def _term_dtype(grad: Tensor, shape: torch.Size, dtype: torch.dtype, _: torch.device) -> str:
     """Terms that are still to be summed are not rounded to a narrower input's type."""
     return dtype_name(dtype if shape == grad.shape else grad.dtype)
 
@@ -141,7 +141,7 @@ def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
         operands: list[Any] = [*saved, *group.values()]
         found = {place: operands[value] for place, value in passed.items()}
         if computed:
-            dtypes = [_term_dtype(*ctx.wanted[place][:2], first) for place in computed]
+            dtypes = [_term_dtype(first, *ctx.wanted[place]) for place in computed]
             found.update(zip(computed, _call(text, operands, dtypes, ctx.device), strict=True))
         for place, gradient in found.items():
             shape, dtype, device = ctx.wanted[place]
