@@ -126,6 +126,7 @@ void evaluate(const Chain& chain, std::span<const Operand> inputs, std::span<con
     for (const Pass& pass : passes) {
       std::vector<MapInput> own_inputs = pass.inputs;
       std::vector<View> own_outs;
+      own_outs.reserve(pass.results.size());
       for (const int result : pass.results) own_outs.push_back(targets[result]);
       ChainTask task{pass.program.instructions, pass.program.slots, precision, own_inputs,
                      own_outs};

@@ -14,6 +14,7 @@ struct Call {
 
   void run(const Chain& chain, const Context& context = {}) const {
     std::vector<Operand> operands;
+    operands.reserve(inputs.size());
     for (const Array& input : inputs) operands.emplace_back(input.view);
     evaluate(chain, operands, std::vector<View>(results.begin(), results.end()), context);
   }
@@ -54,6 +55,7 @@ std::vector<Values> step_by_step(const Chain& chain, const Call& call, const Dim
                                  DType precision) {
   std::deque<Array> arrays;
   std::vector<Operand> values;
+  values.reserve(call.inputs.size() + chain.steps().size());
   for (const Array& input : call.inputs)
     values.emplace_back(arrays.emplace_back(precision, shape, broadcast(input, shape)).view);
   for (const Step& step : chain.steps()) {

@@ -245,6 +245,7 @@ TEST_CASE("split: calls from several threads have staging of their own") {
     const Array out = array_at(Place::pageable, DType::float32, {3, 2000});
     {
       std::vector<std::jthread> threads;
+      threads.reserve(3);
       for (int64_t row = 0; row < 3; ++row) {
         threads.emplace_back([&, row] {
           const Split limits{.max_dim = 128};
