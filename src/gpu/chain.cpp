@@ -1,7 +1,6 @@
 // One pass. All inputs start their way into local memory at once. Each thread then runs the whole
 // program on its own elements: the accumulator is registers, and the slots are its part of the
 // local memory, so no thread waits for another.
-#include <cstdlib>
 #include <vector>
 
 #include "gpu/crossed.h"
@@ -12,7 +11,7 @@ namespace onepass::gpu {
 namespace {
 
 // With more slots than this, a thread takes half the elements, so that enough blocks fit at once.
-#define few_slots (std::getenv("X_FEW") ? std::atoi(std::getenv("X_FEW")) : 3)
+constexpr int few_slots = 4;
 
 // The first two have their tables in the kernel's arguments, which must stay below 2 KiB.
 enum class Form : uint8_t { flat, strided, any };
@@ -119,7 +118,7 @@ ONEPASS_DEVICE void run_code(const Code& code, const Slots<F, packs>& slots, con
 
 template <class F, int packs, Form form>
 struct ChainKernel : KernelOf<F> {
-  using Array = ArrayOperand<F, form != Form::flat, packs>;
+  using Array = ArrayOperand<F, form != Form::flat, packs, form == Form::strided>;
   static constexpr int resident_blocks =
       (sizeof(F) == 8 || packs > 2 ? 4 : 5) - (form == Form::flat ? 0 : 1);
 

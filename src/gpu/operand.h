@@ -41,7 +41,8 @@ struct Share {
 };
 
 // An array in a kernel that is `strided` can have any layout; in another, it is flat or constant.
-template <class F, bool strided, int packs = packs_per_thread>
+// `by_rows` also loads aligned rows by packs, at a price for the operands that have none.
+template <class F, bool strided, int packs = packs_per_thread, bool by_rows = false>
 class ArrayOperand {
  public:
   static constexpr int pack = pack_size<F>;
@@ -65,7 +66,7 @@ class ArrayOperand {
   // Whether every pack is an aligned run.
   static bool has_packs(View view) {
     if (view.data == nullptr || view.byte_strides.back() != size_of(view.dtype)) return false;
-    if (view.rank() > 1 && view.shape.back() % pack != 0) return false;
+    if (view.rank() > 1 && (!by_rows || view.shape.back() % pack != 0)) return false;
     view.shape.back() = 1;
     return is_aligned(view, pack * size_of(view.dtype));
   }
@@ -163,7 +164,7 @@ class ArrayOperand {
 
  private:
   ONEPASS_DEVICE std::byte* pack_at(const Share<F, packs>& share, int p, size_t size) const {
-    if constexpr (strided) {
+    if constexpr (by_rows) {
       if (!layout_.is_one_row()) return data_ + layout_.offset(share.position(p));
     }
     return data_ + share.position(p) * size;

@@ -11,8 +11,6 @@
 namespace onepass::split {
 namespace {
 
-int X(const char* n, int d) { return std::getenv(n) ? std::atoi(std::getenv(n)) : d; }
-
 // Threads that share a tile would queue for its few huge pages, so a result's pages are asked for
 // this far ahead.
 constexpr int64_t populated_bytes = 64 << 20;
@@ -106,8 +104,7 @@ class Pipeline {
     Parcel& own = parcel(lane, i);
     const int64_t offset = lane * offsets_.back() + offsets_[i];
     const bool direct = pinned_[i] && is_one_run(host);
-    own.by_choice = direct && arrays_[i].narrow &&
-                    (X("X_BAL", 1) == 1 ? balance_.host_converts() : X("X_BAL", 1) == 2);
+    own.by_choice = direct && arrays_[i].narrow && balance_.host_converts();
     own.host = own.crossing = host;
     if (!direct || own.by_choice) {
       const int64_t bytes = std::min<int64_t>(lanes, tiling_.count()) * offsets_.back();
@@ -125,7 +122,7 @@ class Pipeline {
                  std::max({from.dtype, to.dtype, DType::float32}),
                  {{distinct(from)}, {}},
                  distinct(to)};
-    task.part_of_large = tiling_.count() > lanes && (X("X_NT", 3) & (&from == &own.host ? 1 : 2));
+    task.part_of_large = tiling_.count() > lanes;
     plan_map(task);
     cpu::run(call_, task);
     if (own.by_choice) balance_.note_conversion(ring_.has_passed(newest_, Stage::download));
@@ -133,8 +130,7 @@ class Pipeline {
 
   void populate(size_t i, const View& tile) {
     const Extent own = extent_of(tile);
-    if (!X("X_POP", 1) || pinned_[i] || own.end <= populated_[i] || !is_one_run(tile) ||
-        !is_one_run(arrays_[i].view))
+    if (pinned_[i] || own.end <= populated_[i] || !is_one_run(tile) || !is_one_run(arrays_[i].view))
       return;
     populated_[i] =
         own.begin + std::min(populated_bytes, extent_of(arrays_[i].view).end - own.begin);

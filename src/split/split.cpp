@@ -1,7 +1,5 @@
 #include "split/split.h"
 
-#include <cstdlib>
-
 #include "core/text.h"
 #include "gpu/gpu.h"
 #include "split/pipeline.h"
@@ -15,8 +13,7 @@ constexpr int64_t view_bytes = int64_t{1} << 30;
 // Staged ones are large enough to hide the start of a copy, and many enough to hide the first and
 // the last, which nothing overlaps.
 constexpr int64_t least_staged_bytes = 1 << 20;
-#define most_staged_bytes \
-  (int64_t{std::getenv("X_TILE") ? std::atoi(std::getenv("X_TILE")) : 8} << 20)
+constexpr int64_t most_staged_bytes = 16 << 20;
 constexpr int64_t enough_tiles = 16;
 
 bool is_streamed(const Call& call, std::span<const Array> arrays) {
