@@ -84,9 +84,10 @@ bool is_in_place(Operands operands) {
 }
 
 // Room for `count` objects until the function returns. The largest chain takes 1.5 MB.
-#define ONEPASS_ON_STACK(T, count)    \
-  static_cast<std::add_pointer_t<T>>( \
-      __builtin_alloca_with_align((count) * sizeof(T) + 1, 8 * alignof(T)))
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
+#define ONEPASS_ON_STACK(T, count) \
+  static_cast<T*>(__builtin_alloca_with_align((count) * sizeof(T) + 1, 8 * alignof(T)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
   // Smaller inputs may well be in the second cache, where asking for them ahead only takes time.
