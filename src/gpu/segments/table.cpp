@@ -127,6 +127,7 @@ struct GatherKernel : KernelOf<> {
     };
     const uint32_t hash = slot * golden_step;
     uint32_t place = hash >> (32 - cache_bits);
+    // NOLINTNEXTLINE(bugprone-assignment-in-if-condition): a second try.
     if (!owns(place) && !owns(place = (hash * golden_step) >> (32 - cache_bits)))
       return add_to_table(slot, value);
     const auto low = static_cast<uint32_t>(value);
