@@ -163,7 +163,6 @@ void define_chain(nb::module_& m) {
               const std::vector<int>& inputs) {
              return NamedChain(self.chain.derivative(results, inputs), self.names);
            })
-      .def_prop_ro("name", [](const NamedChain& self) { return self.chain.name(); })
       .def_ro("names", &NamedChain::names)
       .def_prop_ro("results",
                    [](const NamedChain& self) {

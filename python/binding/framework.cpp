@@ -39,9 +39,8 @@ nb::object helper(const char* name) {
 }
 
 bool is_plain(nb::handle object, Asking asking) {
-  if (const auto found = find_type(object);
-      found != known_types().end() && found->second != nullptr)
-    return found->second->is_plain(object, asking);
+  if (const auto found = find_type(object); found != known_types().end())
+    return found->second == nullptr || found->second->is_plain(object, asking);
   if (PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr())) return true;
   const nb::object answer = helper("is_plain")(object);
   return answer.is_none() ? framework_of({"is_plain", "x"}, object)->is_plain(object, asking)

@@ -109,7 +109,6 @@ max_chain_steps: int
 split_scope: ContextVar[Scope]
 
 class Chain:
-    name: str
     names: list[str]
     results: list[int]
     def __init__(

@@ -130,11 +130,10 @@ void evaluate(const Chain& chain, std::span<const Operand> inputs, std::span<con
       for (const int result : pass.results) own_outs.push_back(targets[result]);
       ChainTask task{pass.program.instructions, pass.program.slots, precision, own_inputs,
                      own_outs};
-      run_mapping(operation, precision, own_inputs, own_outs, false,
-                  [&](Operation& own, auto... /*the task's views*/) {
-                    task.crossed = plan_map(task.inputs, task.outs);
-                    own.run(task);
-                  });
+      run_mapping(operation, precision, own_inputs, own_outs, false, [&](Operation& own) {
+        task.crossed = plan_map(task.inputs, task.outs);
+        own.run(task);
+      });
     }
     for (size_t i = 0; i < outs.size(); ++i) {
       if (targets[i].data != outs[i].data)

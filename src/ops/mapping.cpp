@@ -71,7 +71,7 @@ void map(const char* function, Formula formula, const Operand& a, const Operand&
     write_result(operation, out, overlap, [&](const View& target) {
       MapTask task{formula, precision, {inputs[0], inputs[1]}, target};
       run_mapping(operation, precision, task.inputs, {&task.out, 1}, formula == Formula::identity,
-                  [&](Operation& own, auto... /*the task's views*/) {
+                  [&](Operation& own) {
                     plan_map(task);
                     own.run(task);
                   });

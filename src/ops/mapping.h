@@ -27,15 +27,15 @@ inline bool disturbs(const View& out, const MapInput& input) {
 // A GPU's kernels for narrower arrays know no doubles, so a single one is rounded first.
 void round_wide_input(Operation& operation, MapInput& input, DType precision);
 
-// Calls kernel(operation, inputs, outs) on the whole, or on each tile. The views have one shape,
-// and the kernel may change them. With `only_converts`, a tile may cross a link in the other's
-// dtype.
+// Calls kernel(operation) for the whole, or for each tile with the views set to it. They have one
+// shape, and the kernel may change them. With `only_converts`, a tile may cross a link in the
+// other's dtype.
 template <class Kernel>
 void run_mapping(Operation& operation, DType precision, std::span<MapInput> inputs,
                  std::span<View> outs, bool only_converts, const Kernel& kernel) {
   if (outs[0].size() == 0) return;
   for (MapInput& input : inputs) round_wide_input(operation, input, precision);
-  if (!operation.is_split) return kernel(operation, inputs, outs);
+  if (!operation.is_split) return kernel(operation);
   std::vector<split::Array> arrays;
   for_each_view(inputs, {}, [&](const View& view) { arrays.push_back({view}); });
   for (const View& out : outs) arrays.push_back({out, true});
@@ -47,7 +47,7 @@ void run_mapping(Operation& operation, DType precision, std::span<MapInput> inpu
             [&](Operation& tile, std::span<const View> views) {
               auto next = views.begin();
               for_each_view(inputs, outs, [&](View& view) { view = *next++; });
-              kernel(tile, inputs, outs);
+              kernel(tile);
             });
 }
 

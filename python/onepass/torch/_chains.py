@@ -26,6 +26,11 @@ def _merged(arrays: Sequence[Tensor], places: Sequence[int], numbers: Sequence[f
     return [by_place.get(place, number) for place, number in enumerate(numbers)]
 
 
+def _numbers(operands: Operands) -> list[float]:
+    """What `_merged` takes: a tensor's place holds 0."""
+    return [0.0 if isinstance(x, Tensor) else x for x in operands]
+
+
 def _evaluate(
     text: str, operands: Operands, dtypes: DTypes, device: str | None, contiguous: bool = False
 ) -> tuple[Tensor, ...]:
@@ -74,9 +79,8 @@ def _call(text: str, operands: Operands, dtypes: DTypes, device: str | None) -> 
     results: Sequence[Tensor]
     if is_traced(*operands):
         places = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
-        numbers = [0.0 if isinstance(x, Tensor) else x for x in operands]
         arrays = [operands[place] for place in places]
-        results = _operator.registered(arrays, places, numbers, text, dtypes, device)
+        results = _operator.registered(arrays, places, _numbers(operands), text, dtypes, device)
     elif needs_gradient(*operands):
         results = _Chain.apply(text, dtypes, device, *operands)  # type: ignore[no-untyped-call]
     else:
@@ -115,7 +119,7 @@ def _save(
     }
     read = _plan(text, tuple(range(len(results))), tuple(ctx.wanted))[-1]
     ctx.places = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and read >> i & 1]
-    ctx.numbers = [0.0 if isinstance(x, Tensor) else x for x in operands]
+    ctx.numbers = _numbers(operands)
     ctx.save_for_backward(*[operands[place] for place in ctx.places])
     ctx.set_materialize_grads(False)
     chain, wanted = chain_of(text), sum(1 << place for place in ctx.wanted)

@@ -56,9 +56,7 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
     wide = torch.promote_types(wide_dtype(call.x), call.b.dtype)
     x, b = torch.broadcast_tensors(call.x.to(grad.device, wide), call.b.to(grad.device, wide))  # type: ignore[no-untyped-call]
     absent = b == 0
-    shift = _reductions.forward(
-        x.detach().masked_fill(absent, -math.inf), call.axes, True, wide, None
-    )
+    shift = _reductions.forward(x.detach().masked_fill(absent, -math.inf), call.axes, True, wide)
     shifted = x - shift.masked_fill(shift == -math.inf, 0)
     # A term that is left out may be infinite or NaN, which its b of 0 would not cancel.
     overflows = ~(shifted < math.log(torch.finfo(wide).max) - 1)
