@@ -18,53 +18,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 include(cmake/dependencies.cmake)
 
 # The shared library, the Python module and the tests are all made of these objects.
-add_library(onepass_objects OBJECT
-  src/core/chain.cpp
-  src/core/dlpack.cpp
-  src/core/layout.cpp
-  src/core/plan.cpp
-  src/core/text.cpp
-  src/core/threads.cpp
-  src/cpu/chain.cpp
-  src/cpu/elementwise.cpp
-  src/cpu/logsumexp.cpp
-  src/cpu/map.cpp
-  src/cpu/memory.cpp
-  src/cpu/rows.cpp
-  src/cpu/rows/across.cpp
-  src/cpu/rows/along.cpp
-  src/cpu/runs.cpp
-  src/cpu/segments/band.cpp
-  src/cpu/segments/keys.cpp
-  src/cpu/segments/marks.cpp
-  src/cpu/segments/sort.cpp
-  src/cpu/segments/table.cpp
-  src/cpu/segments/tiles.cpp
-  src/cpu/signs.cpp
-  src/cpu/targets.cpp
-  src/ops/c_api.cpp
-  src/ops/c_call.cpp
-  src/ops/c_chain.cpp
-  src/ops/c_sparse.cpp
-  src/ops/chain.cpp
-  src/ops/chain/lower.cpp
-  src/ops/coalesce.cpp
-  src/ops/elementwise.cpp
-  src/ops/grouping.cpp
-  src/ops/logsumexp.cpp
-  src/ops/mapping.cpp
-  src/ops/operation.cpp
-  src/ops/pattern.cpp
-  src/ops/rows.cpp
-  src/ops/runtime.cpp
-  src/ops/segments.cpp
-  src/ops/signs.cpp
-  src/ops/softmax.cpp
-  src/ops/sparse.cpp
-  src/ops/survey.cpp
-  src/ops/tokens.cpp
-  src/split/planner.cpp
-  src/split/split.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.cpp src/cpu/*.cpp src/ops/*.cpp)
+add_library(onepass_objects OBJECT ${sources} src/split/planner.cpp src/split/split.cpp)
 target_include_directories(onepass_objects PUBLIC include src)
 target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})
 find_package(Threads REQUIRED)

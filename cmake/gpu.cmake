@@ -13,28 +13,8 @@ if((ONEPASS_CUDA AND (ONEPASS_HIP OR ONEPASS_SYCL)) OR (ONEPASS_HIP AND ONEPASS_
   message(FATAL_ERROR "A build has one GPU back end: choose ONEPASS_CUDA, ONEPASS_HIP or ONEPASS_SYCL.")
 endif()
 
-set(gpu_sources
-  src/gpu/abilities.cpp
-  src/gpu/chain.cpp
-  src/gpu/elementwise.cpp
-  src/gpu/indexer.cpp
-  src/gpu/logsumexp.cpp
-  src/gpu/logsumexp/columns.cpp
-  src/gpu/logsumexp/rows.cpp
-  src/gpu/logsumexp/slabs.cpp
-  src/gpu/rows.cpp
-  src/gpu/rows/held.cpp
-  src/gpu/rows/streamed.cpp
-  src/gpu/rows/tiling.cpp
-  src/gpu/segments/keys.cpp
-  src/gpu/segments/levels.cpp
-  src/gpu/segments/marks.cpp
-  src/gpu/segments/sort.cpp
-  src/gpu/segments/spoil.cpp
-  src/gpu/segments/table.cpp
-  src/gpu/segments/tiles.cpp
-  src/gpu/signs.cpp
-  src/gpu/table.cpp)
+file(GLOB_RECURSE gpu_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/gpu/*.cpp)
+list(FILTER gpu_sources EXCLUDE REGEX /vendor/)
 
 if(ONEPASS_CUDA)
   set(device_type cuda)

@@ -3,17 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/adapted.cpp
-  binding/elementwise.cpp
-  binding/frame.cpp
-  binding/framework.cpp
-  binding/logsumexp.cpp
-  binding/module.cpp
-  binding/numpy.cpp
-  binding/parse.cpp
-  binding/sparse.cpp
-  binding/splitting.cpp
-  binding/torch.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE onepass_objects Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _core LIBRARY DESTINATION onepass COMPONENT python)

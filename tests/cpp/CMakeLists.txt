@@ -1,13 +1,11 @@
-add_executable(onepass_tests
-  harness.cpp main.cpp
-  api_test.cpp chain_test.cpp elementwise_test.cpp logsumexp_test.cpp segments_test.cpp signs_test.cpp
-  softmax_test.cpp sparse_test.cpp split_test.cpp update_test.cpp)
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+add_executable(onepass_tests harness.cpp main.cpp ${suites})
 target_include_directories(onepass_tests SYSTEM PRIVATE ${ONEPASS_DOCTEST_INCLUDE})
 target_link_libraries(onepass_tests PRIVATE onepass_objects)
 target_compile_options(onepass_tests PRIVATE -O1)  # Builds in half the time.
 
-foreach(suite api chain elementwise logsumexp segments signs softmax sparse split update)
-  add_test(NAME ${suite} COMMAND onepass_tests --source-file=*/${suite}_test.cpp)
+foreach(suite ${suites})
+  add_test(NAME ${suite} COMMAND onepass_tests --source-file=*/${suite})
 endforeach()
 
 # Installs the library, then builds and runs the examples as a project of their own.
