@@ -38,21 +38,6 @@ nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, 
       [&](const Context& context) { unpack_signs(input, magnitude, result, context); });
 }
 
-nb::object py_cast(nb::handle x, nb::handle dtype, nb::handle out) {
-  Frame frame("cast", nb::none());
-  const DType wanted = parse_dtype(frame.function, dtype);
-  const View& input = frame.input("x", x, Role::floats, wanted);
-  const View& result = frame.typed_result(out, input.shape, dtype, wanted, true);
-  return frame.run([&](const Context& context) { cast(input, result, context); });
-}
-
-nb::object py_copy(nb::handle x, nb::handle out) {
-  Frame frame("copy", nb::none(), true);
-  const View& input = frame.input("x", x, Role::floats, DType::float64);
-  const View& result = frame.given_result(out);
-  return frame.run([&](const Context& context) { copy(input, result, context); });
-}
-
 nb::dict py_info() {
   const Info facts = info();
   nb::list backends, devices;
@@ -103,10 +88,7 @@ void define_module(nb::module_& m) {
       "unpack_signs", py_unpack_signs, required("bits"), optional("count"), nb::kw_only(),
       optional("dtype"), required("scale") = 1.0, optional("out"),
       "+scale or -scale for each of the first count bits, as float32 unless dtype says otherwise.");
-  m.def("cast", py_cast, required("x"), required("dtype"), nb::kw_only(), optional("out"),
-        "A new array of another float type, rounded to nearest even.");
-  m.def("copy", py_copy, required("x"), nb::kw_only(), required("out"),
-        "Writes x to out, converting and broadcasting it, also between host and GPU. Returns out.");
+  define_update(m);
   define_elementwise(m);
   m.def("info", py_info, "The version, back ends, devices, instruction set and threads.");
   m.def(

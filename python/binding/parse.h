@@ -21,5 +21,6 @@ double parse_number(Argument argument, nb::handle object);
 void define_elementwise(nb::module_& m);
 void define_logsumexp(nb::module_& m);
 void define_sparse(nb::module_& m);
+void define_update(nb::module_& m);
 
 }  // namespace onepass::python
