@@ -13,6 +13,9 @@ class Call {
   // A dry call runs the host's logic to add up its scratch. Launches and parallel loops do
   // nothing then, and back ends touch arrays only inside those.
   const bool dry;
+  // Set for a long run of short loops, which then take the library's own threads. A framework's
+  // pool ends each loop by waiting for all of its threads, even one that has no core to run on.
+  bool has_many_loops = false;
 
   Call(const char* name, Device device, const Context& context, bool dry)
       : name(name), device(device), context(context), dry(dry) {}

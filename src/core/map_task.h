@@ -42,6 +42,11 @@ void for_each_view(std::span<MapInput> inputs, std::span<View> outs, const Body&
   for (View& out : outs) body(out);
 }
 
+// To be planned.
+inline MapTask converting(const View& from, const View& to) {
+  return {Formula::identity, std::max({from.dtype, to.dtype, DType::float32}), {{from}, {}}, to};
+}
+
 // `out` is merged.
 inline MapTask filling(double value, const View& out) {
   return {Formula::identity, std::max(out.dtype, DType::float32), {{{}, value}, {}}, out};

@@ -158,7 +158,7 @@ void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction fu
   const ThreadPool* pool = call.context.threads != nullptr ? call.context.threads : threads.pool;
   const int64_t workers = std::min<int64_t>({count / grain, num_threads(), pool->size()});
   if (workers <= 1) return function(body, 0, count);
-  if (threads.forked) pool = threads.pool;
+  if (threads.forked || call.has_many_loops) pool = threads.pool;
   Loop loop{count, round_up(ceil_div(count, workers * ranges_per_thread), grain), function, body};
   pool->run(static_cast<int>(workers), &Loop::work, &loop);
 }

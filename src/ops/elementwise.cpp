@@ -22,8 +22,7 @@ void binary(const char* function, Formula formula, const Operand& a, const Opera
 
 void convert(Operation& operation, const View& from, const View& to) {
   if (to.size() == 0) return;
-  MapTask task{
-      Formula::identity, std::max({from.dtype, to.dtype, DType::float32}), {{from}, {}}, to};
+  MapTask task = converting(from, to);
   plan_map(task);
   operation.run(task);
 }

@@ -59,7 +59,7 @@ class Balance {
 class Pipeline {
  public:
   Pipeline(Call& call, const Tiling& tiling, std::span<const Array> arrays,
-           std::vector<int64_t> offsets, std::byte* memory)
+           std::vector<int64_t> offsets, std::span<std::byte> memory)
       : call_(call),
         tiling_(tiling),
         arrays_(arrays),
@@ -70,7 +70,7 @@ class Pipeline {
         tracker_(call),
         ring_(gpu::queue_of(call), tiling.count() > 1) {
     for (const Array& array : arrays)
-      pinned_.push_back(is_staged(array) &&
+      pinned_.push_back(array.is_staged(call.device) &&
                         gpu::is_pinned(gpu::queue_of(call), extent_of(array.view)));
   }
 
@@ -94,10 +94,6 @@ class Pipeline {
     bool by_choice = false;  // Whether it could have crossed from where it lies.
   };
 
-  [[nodiscard]] bool is_staged(const Array& array) const {
-    return array.view.device != call_.device;
-  }
-
   Parcel& parcel(int lane, size_t i) { return parcels_[lane * arrays_.size() + i]; }
 
   void route(int lane, size_t i, const View& host) {
@@ -107,21 +103,17 @@ class Pipeline {
     own.by_choice = direct && arrays_[i].narrow && balance_.host_converts();
     own.host = own.crossing = host;
     if (!direct || own.by_choice) {
-      const int64_t bytes = std::min<int64_t>(lanes, tiling_.count()) * offsets_.back();
-      own.crossing =
-          packed_like(host, arrays_[i].narrow.value_or(host.dtype), ring_.pinned(bytes) + offset);
+      own.crossing = packed_like(host, arrays_[i].narrow.value_or(host.dtype),
+                                 ring_.pinned(std::ssize(memory_)) + offset);
     }
     own.device = own.crossing;
     own.device.device = call_.device;
-    own.device.data = memory_ + offset + (own.crossing.data - extent_of(own.crossing).begin);
+    own.device.data = memory_.data() + offset + (own.crossing.data - extent_of(own.crossing).begin);
   }
 
   void convert(const Parcel& own, const View& from, const View& to) {
     if (own.crossing.data == own.host.data) return;
-    MapTask task{Formula::identity,
-                 std::max({from.dtype, to.dtype, DType::float32}),
-                 {{distinct(from)}, {}},
-                 distinct(to)};
+    MapTask task = converting(distinct(from), distinct(to));
     task.part_of_large = tiling_.count() > lanes;
     plan_map(task);
     cpu::run(call_, task);
@@ -146,7 +138,7 @@ class Pipeline {
     const auto lane = static_cast<int>(index % lanes);
     for (size_t i = 0; i < arrays_.size(); ++i) {
       tiles[i] = tiling_.cut(arrays_[i], index);
-      if (!is_staged(arrays_[i])) continue;
+      if (!arrays_[i].is_staged(call_.device)) continue;
       const Parcel& own = parcel(lane, i);
       // What is broadcast may still be in the lane.
       if (own.host.data != tiles[i].data || own.host.shape != tiles[i].shape) {
@@ -190,7 +182,7 @@ class Pipeline {
   template <class Body>
   void for_each_result(int lane, const Body& body) {
     for (size_t i = 0; i < arrays_.size(); ++i) {
-      if (arrays_[i].written && is_staged(arrays_[i])) body(i, parcel(lane, i));
+      if (arrays_[i].written && arrays_[i].is_staged(call_.device)) body(i, parcel(lane, i));
     }
   }
 
@@ -198,7 +190,7 @@ class Pipeline {
   const Tiling& tiling_;
   std::span<const Array> arrays_;
   std::vector<int64_t> offsets_;  // Of each array in a lane, and then a lane's size.
-  std::byte* memory_;
+  std::span<std::byte> memory_;   // All lanes, on the device.
   std::vector<bool> pinned_;
   std::vector<const std::byte*> populated_;  // How far each result has its pages.
   std::vector<Parcel> parcels_;
@@ -216,11 +208,12 @@ void stream_tiles(Call& call, const Tiling& tiling, std::span<const Array> array
     fail(ErrorCode::value, call.name, "arrays on the host cannot be streamed under graph capture");
   std::vector<int64_t> offsets{0};
   for (const Array& array : arrays) {
-    const int64_t bytes = array.view.device != call.device ? bytes_of(tiling.cut(array, 0)) : 0;
+    const int64_t bytes = array.is_staged(call.device) ? bytes_of(tiling.cut(array, 0)) : 0;
     offsets.push_back(offsets.back() + round_up(bytes, staging_alignment));
   }
-  auto* const memory =
-      call.take<std::byte>(std::min<int64_t>(lanes, tiling.count()) * offsets.back());
+  const int64_t bytes = std::min<int64_t>(lanes, tiling.count()) * offsets.back();
+  const std::span memory(call.take<std::byte>(bytes), static_cast<size_t>(bytes));
+  call.has_many_loops = tiling.count() > lanes;
   if (!call.dry) Pipeline(call, tiling, arrays, std::move(offsets), memory).run(compute);
 }
 

@@ -65,8 +65,7 @@ Tiling plan(std::span<const Array> arrays, Device device, const Limits& limits) 
     least.push_back(1);
   }
   const auto weight = [&](const Array& array) {
-    return std::pair(array.view.device != device && array.reduced == 0,
-                     distinct(array.view).size());
+    return std::pair(array.is_staged(device) && array.reduced == 0, distinct(array.view).size());
   };
   const View& leader = std::ranges::max_element(arrays, {}, weight)->view;
   const Dims order = by_falling_stride(leader, axes);

@@ -22,6 +22,8 @@ struct Array {
   uint32_t reduced = 0;
   // A narrower dtype that serves the call as well, and in which it may cross to or from a device.
   std::optional<DType> narrow = std::nullopt;
+
+  [[nodiscard]] bool is_staged(Device work) const { return view.device != work; }
 };
 
 class Tiling {

@@ -2,8 +2,6 @@
 // and events for each tile under way. Making these takes milliseconds, so they are kept.
 #pragma once
 
-#include <memory>
-
 #include "gpu/gpu.h"
 
 namespace onepass::split {

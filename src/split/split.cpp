@@ -18,7 +18,7 @@ constexpr int64_t enough_tiles = 16;
 
 bool is_streamed(const Call& call, std::span<const Array> arrays) {
   return std::ranges::any_of(arrays,
-                             [&](const Array& array) { return array.view.device != call.device; });
+                             [&](const Array& array) { return array.is_staged(call.device); });
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Tiling plan(const Call& call, std::span<const Array> arrays) {
   for (const Array& array : arrays) {
     const int64_t size = size_of(array.view.dtype);
     widest = std::max(widest, size);
-    if (array.view.device == call.device) continue;
+    if (!array.is_staged(call.device)) continue;
     staged_bytes += size;
     ++staged_count;
   }
