@@ -66,6 +66,7 @@ else()
 endif()
 
 if(gpu_sources)
-  target_sources(onepass_objects PRIVATE ${gpu_sources} src/split/pipeline.cpp src/split/ring.cpp)
+  target_sources(onepass_objects PRIVATE ${gpu_sources} src/split/pipeline.cpp src/split/ring.cpp src/split/traffic.cpp)
 endif()
+target_sources(onepass_objects PRIVATE src/split/offload.cpp)
 target_compile_definitions(onepass_objects PUBLIC ONEPASS_GPU_DEVICE_TYPE=${device_type})

@@ -85,8 +85,12 @@ def train(
     return losses, statistics.median(seconds), peak_bytes(device, lambda: gradients(batches[0]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def show(title: str, values: Any, form: str) -> None:
+    print(f"{title:<36}" + "".join(f"{value:>12{form}}" for value in values))
+
+
+def parse_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--random-weights", action="store_true")
     parser.add_argument("--layers", type=int, default=6, help="with random weights")
     parser.add_argument("--width", type=int, default=768, help="with random weights")
@@ -99,7 +103,11 @@ def main() -> None:
     options.steps = options.steps or (5 if on_cpu else 20)
     options.batch = options.batch or (2 if on_cpu else 16)
     options.length = options.length or (256 if on_cpu else 1024)
+    return options
 
+
+def main() -> None:
+    options = parse_options(__doc__)
     model, batches = load(options)
     model.eval()  # No dropout, so that the two runs can be compared.
     curves, seconds, peaks = zip(
@@ -110,16 +118,13 @@ def main() -> None:
         strict=True,
     )
 
-    def show(title: str, values: Any, form: str) -> None:
-        print(f"{title:<36}" + "".join(f"{value:>12{form}}" for value in values))
-
     show(f"{options.batch * options.length} tokens a step on {options.device}", LOSSES, "")
     for step, losses in enumerate(zip(*curves, strict=True), 1):
         show(f"loss at step {step}", losses, ".5f")
     show("median step, ms", [value * 1e3 for value in seconds], ".1f")
     show("peak of a step's temporaries, MB", [value / 1e6 for value in peaks], ".0f")
     gap = (torch.tensor(curves[0]) - torch.tensor(curves[1])).abs().max().item()
-    if not gap <= (1e-3 if on_cpu else 2e-2) * curves[0][0]:
+    if not gap <= (1e-3 if options.device == "cpu" else 2e-2) * curves[0][0]:
         raise SystemExit(f"The loss curves differ by {gap:.1e}.")
     print(f"The loss curves agree within {gap:.1e}.")
 

@@ -208,6 +208,35 @@ ONEPASS_API onepass_status onepass_sigmoid(const DLTensor* x, const DLTensor* ou
 ONEPASS_API onepass_status onepass_relu(const DLTensor* x, const double* clip, const DLTensor* out,
                                         const onepass_context* context);
 
+ONEPASS_API onepass_status onepass_all_finite(const DLTensor* const* arrays, int count, int* finite,
+                                              const onepass_context* context);
+
+typedef struct onepass_adam_options {
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  double grad_scale; /* 1 for none. */
+  int coupled_decay;
+  int maximize;
+} onepass_adam_options;
+
+typedef struct onepass_adam_parameter {
+  const DLTensor* weight;
+  const DLTensor* grad;
+  const DLTensor* master; /* May be null for a float32 weight on the host. */
+  const DLTensor* exp_avg;
+  const DLTensor* exp_avg_sq;
+  const onepass_adam_options* options; /* Null means AdamW's defaults. */
+  int64_t steps;
+  uint64_t checksum;
+  const char* name;
+} onepass_adam_parameter;
+
+ONEPASS_API onepass_status onepass_adam_step(onepass_adam_parameter* parameters, int count,
+                                             const onepass_context* context);
+
 typedef enum onepass_formula {
   ONEPASS_CONSTANT,
   ONEPASS_IDENTITY,

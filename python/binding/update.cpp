@@ -1,6 +1,8 @@
-// Casts and copies.
+// Casts, copies, and the step of onepass.torch.OffloadAdamW.
 #include "onepass/update.hpp"
 
+#include "core/layout.h"
+#include "core/text.h"
 #include "frame.h"
 #include "parse.h"
 
@@ -22,6 +24,76 @@ nb::object py_copy(nb::handle x, nb::handle out) {
   return frame.run([&](const Context& context) { copy(input, result, context); });
 }
 
+// Lets other Python threads run, since the frame sees only its first array's size.
+template <class Work>
+void run_unlocked(Frame& frame, const Work& work) {
+  frame.run([&](const Context& context) {
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (PyGILState_Check() != 0) unlocked.emplace();
+    work(context);
+  });
+}
+
+bool py_all_finite(const nb::list& arrays) {
+  Frame frame("all_finite");
+  std::vector<View> views;
+  for (const nb::handle array : arrays) views.push_back(frame.input("an array", array));
+  if (views.empty()) return true;
+  frame.result(nb::none(), {0}, DType::uint8);  // Gives the frame its device and stream.
+  bool finite = true;
+  run_unlocked(frame, [&](const Context& context) { finite = all_finite(views, context); });
+  return finite;
+}
+
+AdamOptions parse_options(const nb::tuple& given) {
+  const auto number = [&](size_t i) { return nb::cast<double>(given[i]); };
+  return {number(0),
+          number(1),
+          number(2),
+          number(3),
+          number(4),
+          number(5),
+          nb::cast<bool>(given[6]),
+          nb::cast<bool>(given[7])};
+}
+
+// _core.pyi describes the entries. Returns their checksums.
+nb::list py_adam_step(const nb::list& entries, bool only_check) {
+  Frame frame("adam_step", nb::none(), true);
+  std::vector<AdamParameter> parameters(entries.size());
+  std::vector<float*> counters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const auto entry = nb::cast<nb::tuple>(entries[i]);
+    AdamParameter& own = parameters[i];
+    own.name = nb::cast<const char*>(entry[0]);
+    own.grad = frame.input("grad", entry[2]);
+    if (i > 0) frame.next_result();
+    own.weight = frame.given_result(entry[1]);
+    if (!entry[3].is_none()) own.master = frame.input("master", entry[3]);
+    own.exp_avg = frame.input("exp_avg", entry[4]);
+    own.exp_avg_sq = frame.input("exp_avg_sq", entry[5]);
+    const View& step = frame.input("step", entry[6]);
+    if (step.dtype != DType::float32 || step.device != Device{} || step.size() != 1)
+      fail(ErrorCode::type, frame.function, "step must be one float32 on the host, for ", own.name);
+    const float steps = *counters.emplace_back(array_of<float>(step));
+    own.steps = steps >= 0 && steps < 0x1p62F ? static_cast<int64_t>(steps) : -1;
+    own.checksum = nb::cast<uint64_t>(entry[7]);
+    own.options = parse_options(nb::cast<nb::tuple>(entry[8]));
+  }
+  if (parameters.empty()) return {};
+  run_unlocked(frame, [&](Context context) {
+    size_t scratch = 0;
+    if (only_check) context.scratch_needed = &scratch;
+    adam_step(parameters, context);
+    // Here, where no KeyboardInterrupt can come between a step and its count.
+    for (size_t i = 0; i < parameters.size(); ++i)
+      *counters[i] = static_cast<float>(parameters[i].steps);
+  });
+  nb::list checksums;
+  for (const AdamParameter& parameter : parameters) checksums.append(parameter.checksum);
+  return checksums;
+}
+
 }  // namespace
 
 void define_update(nb::module_& m) {
@@ -29,6 +101,8 @@ void define_update(nb::module_& m) {
         "A new array of another float type, rounded to nearest even.");
   m.def("copy", py_copy, required("x"), nb::kw_only(), required("out"),
         "Writes x to out, converting and broadcasting it, also between host and GPU. Returns out.");
+  m.def("all_finite", py_all_finite, nb::arg("arrays"));
+  m.def("adam_step", py_adam_step, nb::arg("entries"), nb::arg("only_check") = false);
 }
 
 }  // namespace onepass::python

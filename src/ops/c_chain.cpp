@@ -1,21 +1,11 @@
 // The C API of chains.
-#include "ops/c_call.h"
+#include "ops/c_list.h"
 
 using namespace onepass;
 
 struct onepass_chain {
   Chain chain;
 };
-
-namespace {
-
-template <class T>
-std::span<const T> list(const CArguments& c, const T* items, int count, const char* name) {
-  if (count < 0) fail(ErrorCode::value, c.function, "the count of ", name, " is ", count);
-  return {count > 0 ? c.require(items, name) : items, static_cast<size_t>(count)};
-}
-
-}  // namespace
 
 onepass_status onepass_chain_create(int num_inputs, const onepass_step* steps, int num_steps,
                                     const int* results, int num_results, onepass_chain** chain) {

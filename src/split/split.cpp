@@ -23,17 +23,10 @@ bool is_streamed(const Call& call, std::span<const Array> arrays) {
 
 }  // namespace
 
-Tiling plan(const Call& call, std::span<const Array> arrays) {
+Limits limits_for(const Call& call, const Load& load) {
   const Split none;
   const Split& given = call.context.split != nullptr ? *call.context.split : none;
-  int64_t widest = 0, staged_bytes = 0, staged_count = 0;
-  for (const Array& array : arrays) {
-    const int64_t size = size_of(array.view.dtype);
-    widest = std::max(widest, size);
-    if (!array.is_staged(call.device)) continue;
-    staged_bytes += size;
-    ++staged_count;
-  }
+  const auto [elements, widest, staged_bytes, staged_count] = load;
   if (given.max_dim < 0)
     fail(ErrorCode::value, call.name, "max_dim must not be negative, got ", given.max_dim);
   if (given.max_bytes != 0 && given.max_bytes < widest) {
@@ -43,15 +36,27 @@ Tiling plan(const Call& call, std::span<const Array> arrays) {
   const int64_t max_bytes = given.max_bytes > 0 ? given.max_bytes : view_bytes;
   Limits limits{.elements = std::min(max_bytes, view_bytes) / widest};
   if (given.max_dim > 0) limits.max_dim = given.max_dim;
-  if (staged_count > 0) {
+  if (staged_bytes > 0) {
     const int64_t budget = std::clamp(max_bytes, least_staged_bytes, staging_budget);
-    const int64_t quickest = std::clamp(arrays[0].view.size() * widest / enough_tiles,
-                                        least_staged_bytes, most_staged_bytes);
+    const int64_t quickest =
+        std::clamp(elements * widest / enough_tiles, least_staged_bytes, most_staged_bytes);
     limits.elements =
         std::min({limits.elements, quickest / widest,
                   (budget / lanes - staged_count * staging_alignment) / staged_bytes});
   }
-  return plan(arrays, call.device, limits);
+  return limits;
+}
+
+Tiling plan(const Call& call, std::span<const Array> arrays) {
+  Load load{.elements = arrays[0].view.size()};
+  for (const Array& array : arrays) {
+    const int64_t size = size_of(array.view.dtype);
+    load.widest = std::max(load.widest, size);
+    if (!array.is_staged(call.device)) continue;
+    load.staged_bytes += size;
+    ++load.staged_count;
+  }
+  return plan(arrays, call.device, limits_for(call, load));
 }
 
 void run(Call& call, const Tiling& tiling, std::span<const Array> arrays, const Compute& compute) {

@@ -15,15 +15,19 @@ class Tracker {
   [[nodiscard]] bool reports() const { return split_ != nullptr && split_->report != nullptr; }
 
   // Gives the time since the last lap to a stage.
-  void lap(double SplitReport::* stage) {
+  void lap(double SplitReport::*stage) {
     if (!reports()) return;
     const Clock::time_point now = Clock::now();
     split_->report->*stage += std::chrono::duration<double>(now - last_).count();
     last_ = now;
   }
 
+  void add_tiles(int64_t count) {
+    if (reports()) split_->report->tiles += count;
+  }
+
   void finish_tile(int64_t index, int64_t count) {
-    if (reports()) ++split_->report->tiles;
+    add_tiles(1);
     if (split_ == nullptr || !split_->progress) return;
     split_->progress(index + 1, count);
     last_ = Clock::now();

@@ -85,6 +85,11 @@ def test_the_readme_example_runs(tmp_path):
     [
         (["demo.py"], " right ", 5),
         (["real_model.py", "--random-weights", "--batch=1", "--length=80"], " agrees ", 7),
+        (
+            ["offload.py", "--random-weights", "--layers=1", "--width=48", "--length=16"],
+            "the same bits",
+            1,
+        ),
     ],
 )
 def test_examples(command, word, count):

@@ -3,6 +3,7 @@
 from . import _chains, _reductions, _softmax, _weighted  # noqa: F401
 from ._cross_entropy import cross_entropy
 from ._linear import linear_token_logprobs
+from ._offload import OffloadAdamW
 from ._pyg import edge_softmax, patch_pyg
 
-__all__ = ["cross_entropy", "edge_softmax", "linear_token_logprobs", "patch_pyg"]
+__all__ = ["OffloadAdamW", "cross_entropy", "edge_softmax", "linear_token_logprobs", "patch_pyg"]

@@ -1,0 +1,165 @@
+"""OffloadAdamW's options and state: what they may hold, and how they are made and restored."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .. import _core
+from ._distributed import is_sharded, local
+from ._host_memory import zeros_like
+
+NAME = "OffloadAdamW"
+# It stands in each group, because torch.distributed.checkpoint keeps no other key.
+FORMAT_KEY, FORMAT = "offload_format", 1
+MOMENTS = ("exp_avg", "exp_avg_sq")
+ARRAYS = ("master", *MOMENTS)
+DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+
+Group = dict[str, Any]
+State = dict[str, Any]
+
+
+def named(groups: list[Group]) -> Iterator[tuple[str, torch.Tensor, Group]]:
+    """Each parameter, with its name for messages and its group."""
+    index = 0
+    for group in groups:
+        names = group.get("param_names")
+        for place, parameter in enumerate(group["params"]):
+            yield f"parameter {repr(names[place]) if names else index}", parameter, group
+            index += 1
+
+
+def check_parameter(name: str, parameter: torch.Tensor) -> None:
+    if parameter.dtype not in DTYPES or parameter.layout != torch.strided:
+        got = parameter.dtype if parameter.layout == torch.strided else parameter.layout
+        raise TypeError(f"{NAME}: {name} must be dense bfloat16, float16 or float32, got {got}")
+
+
+def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
+    """The group's options, checked, as the step takes them."""
+    for option in ("amsgrad", "capturable", "differentiable"):
+        if group.get(option):
+            raise ValueError(f"{NAME}: {option}=True is not supported")
+
+    def number(name: str, value: Any, past: float = math.inf) -> float:
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"{NAME}: {name} must be a number, got {value!r}")
+        if not 0 <= (found := float(value)) < past:
+            raise ValueError(f"{NAME}: {name} must be from 0 to below {past}, got {found}")
+        return found
+
+    if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+        raise TypeError(f"{NAME}: betas must be two numbers, got {group['betas']!r}")
+    return (
+        number("lr", group["lr"]),
+        *(number(f"betas[{i}]", beta, 1) for i, beta in enumerate(group["betas"])),
+        number("eps", group["eps"]),
+        number("weight_decay", group["weight_decay"]),
+        grad_scale,
+        not group["decoupled_weight_decay"],
+        bool(group["maximize"]),
+    )
+
+
+def arrays_of(weight: torch.Tensor) -> tuple[str, ...]:
+    """A float32 weight on the host is its own master."""
+    return MOMENTS if weight.dtype == torch.float32 and weight.is_cpu else ARRAYS
+
+
+def completed(pairs: list[tuple[torch.Tensor, State]], given: list[State]) -> list[State]:
+    """Copies of the weights' states, with new arrays for those they lack, filled from `given`."""
+    states = [dict(state) for _, state in pairs]
+    lacking = [
+        (i, key)
+        for i, (weight, state) in enumerate(pairs)
+        for key in arrays_of(weight)
+        if key not in state
+    ]
+    models = [states[i].get("exp_avg", pairs[i][0]) for i, _ in lacking]
+    for (i, key), array in zip(lacking, zeros_like(NAME, models), strict=True):
+        source = given[i].get(key, pairs[i][0] if key == "master" else None)
+        if source is not None and not source.is_meta:
+            _core.copy(source, out=array)
+        states[i][key] = array
+    for state, own in zip(states, given, strict=True):
+        state.setdefault(
+            "step", torch.tensor(own.get("step", 0), dtype=torch.float32, device="cpu")
+        )
+    return states
+
+
+def _checked_state(name: str, parameter: torch.Tensor, saved: Any) -> State:
+    """The saved state as plain tensors and a count."""
+
+    def misfit(problem: str) -> ValueError:
+        return ValueError(f"{NAME}: the saved state of {name} {problem}")
+
+    for key in ("step", *MOMENTS):
+        if not isinstance(saved, dict) or key not in saved:
+            raise misfit(f"has no {key}")
+    if unknown := saved.keys() - {"step", *ARRAYS}:
+        raise misfit(f"has {', '.join(sorted(map(str, unknown)))}, which would be lost")
+    step = saved["step"]
+    step = step.item() if isinstance(step, torch.Tensor) and step.numel() == 1 else step
+    if not isinstance(step, int | float) or not 0 <= step < 2**62 or step % 1:
+        raise misfit(f"has step {step!r}")
+    state: State = {"step": step}
+    for key in saved.keys() - {"step"}:
+        value = saved[key]
+        if not (
+            isinstance(value, torch.Tensor)
+            and value.is_floating_point()
+            and value.layout == torch.strided
+            and not value.is_meta
+        ):
+            raise misfit(f"has no dense array of floats for {key}")
+        placed = getattr(value, "placements", None)
+        if is_sharded(value) and placed != getattr(parameter, "placements", None):
+            raise misfit(f"has {key} placed as {placed}, unlike the parameter")
+        state[key] = local(value)
+        if (found := state[key].shape) != (wanted := local(parameter).shape):
+            raise misfit(f"has {key} of shape {tuple(found)}, not {tuple(wanted)}")
+    return state
+
+
+def restore(
+    groups: list[Group], saved: dict[str, Any]
+) -> tuple[list[Group], dict[torch.Tensor, State]]:
+    """The groups to load, and each parameter's state, which shares no memory with `saved`."""
+    if not {"state", "param_groups"} <= saved.keys():
+        raise ValueError(
+            f"{NAME}: a saved state has 'state' and 'param_groups', got {list(saved)[:4]}"
+        )
+    sizes = [[len(group["params"]) for group in each] for each in (saved["param_groups"], groups)]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"{NAME}: the saved groups have {sizes[0]} parameters, and these have {sizes[1]}"
+        )
+    loaded = []
+    for own, group in zip(groups, saved["param_groups"], strict=True):
+        if (version := group.get(FORMAT_KEY, FORMAT)) != FORMAT:
+            raise ValueError(
+                f"{NAME}: the saved state has format {version!r}, and this release reads {FORMAT}"
+            )
+        if missing := {"lr", "betas", "eps", "weight_decay"} - group.keys():
+            raise ValueError(
+                f"{NAME}: the saved groups lack {', '.join(sorted(missing))}, unlike Adam's"
+            )
+        # Older versions of PyTorch lack the first two, and `capturable` leaves no trace in a state.
+        older = {key: own[key] for key in ("decoupled_weight_decay", "maximize")}
+        loaded.append({**older, **group, "capturable": False, FORMAT_KEY: FORMAT})
+        options_of(loaded[-1])
+    keys = [key for group in loaded for key in group["params"]]
+    if stray := saved["state"].keys() - set(keys):
+        raise ValueError(
+            f"{NAME}: the saved state has an entry {stray.pop()!r} that is in no group"
+        )
+    given = {
+        parameter: _checked_state(name, parameter, saved["state"][key])
+        for key, (name, parameter, _) in zip(keys, named(groups), strict=True)
+        if saved["state"].get(key, {}) != {}
+    }
+    states = completed([(local(parameter), {}) for parameter in given], list(given.values()))
+    return loaded, dict(zip(given, states, strict=True))
