@@ -33,9 +33,10 @@ struct Code {
 
   static std::vector<Instruction<F>> converted(std::span<const Instruction<double>> program) {
     std::vector<Instruction<F>> own;
-    own.reserve(program.size());
+    own.reserve(program.size() + 1);
     for (const auto& next : program)
       own.push_back({next.action, next.place, static_cast<F>(next.number)});
+    own.emplace_back();  // It is fetched, and not run.
     return own;
   }
 };
@@ -112,8 +113,15 @@ struct Machine {
 template <class Code, class F, int packs, class Write>
 ONEPASS_DEVICE void run_code(const Code& code, const Slots<F, packs>& slots, const Write& write) {
   Machine<F, packs, Write> machine{slots, write};
+  // Each instruction is fetched while the one before it runs. With its number, the compiler would
+  // fill registers with that for every instruction.
+  Instruction<F> next = code.program.at[0];
   ONEPASS_ROLLED
-  for (int i = 0; i < code.length; ++i) perform(machine, code.program.at[i]);
+  for (int i = 0; i < code.length; ++i) {
+    const Instruction<F> now{next.action, next.place, code.program.at[i].number};
+    next = code.program.at[i + 1];
+    perform(machine, now);
+  }
 }
 
 template <class F, int packs, Form form>
@@ -137,7 +145,7 @@ struct ChainKernel : KernelOf<F> {
     const Share<F, packs> share(block.index(), block.thread(), count);
     auto* const local = reinterpret_cast<Words<16>*>(block.local());
     if constexpr (form != Form::any) {
-      run(share, {local + block.thread(), block_threads});
+      run(share, {hold_address(local + block.thread()), block_threads});
     } else {
       ONEPASS_ROLLED
       for (int first = 0; first < block_threads; first += active) {
@@ -211,7 +219,7 @@ int64_t local_bytes_of(const Call& call) {
 
 template <class F>
 bool fits(const ChainTask& task, size_t arrays, int packs, int64_t local_bytes) {
-  return task.program.size() * sizeof(Instruction<F>) <= program_bytes &&
+  return task.program.size() * sizeof(Instruction<F>) < program_bytes &&
          task.inputs.size() + task.outs.size() <= arrays &&
          task.slots * slot_bytes(packs) * block_threads <= local_bytes;
 }

@@ -183,7 +183,10 @@ class ArrayOperand {
         return layout_.column_stride() == size;
       }
       ONEPASS_UNROLL
-      for (int i = 1; i < pack; ++i) offsets[i] = layout_.offset(position(i));
+      for (int i = 1; i < pack; ++i) {
+        offsets[i] = ++column < layout_.row_length() ? offsets[i - 1] + layout_.column_stride()
+                                                     : layout_.offset(position(i), column);
+      }
     } else {
       ONEPASS_UNROLL
       for (int i = 0; i < pack; ++i) offsets[i] = position(i) * size;
