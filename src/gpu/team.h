@@ -12,6 +12,11 @@ struct Team {
   static Team for_work(int64_t count, int64_t each, int most = block_threads) {
     return {bits_of(std::min<int64_t>(ceil_div(count, each), most) - 1)};
   }
+  // A team that outgrows a warp pays for a barrier, so its threads then take more.
+  static Team for_row(int64_t count, int64_t each_in_warp, int64_t each_beyond) {
+    constexpr int warp = 32;
+    return {std::max(for_work(count, each_in_warp, warp).bits, for_work(count, each_beyond).bits)};
+  }
   [[nodiscard]] constexpr int size() const { return 1 << bits; }
   [[nodiscard]] int64_t blocks_for(int64_t teams) const {
     return ceil_div(teams, block_threads >> bits);

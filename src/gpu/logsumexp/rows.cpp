@@ -11,7 +11,8 @@ constexpr int packs_per_step = 4;
 // steps, and beyond only after more.
 constexpr int steps_within_warp = 2;
 constexpr int steps_beyond_warp = 4;
-constexpr int warp_team = 32;
+// Chunks are cut at multiples of this many packs, so that they keep the alignment of the row.
+constexpr int chunk_unit = 32;
 // A whole block takes this many bytes at most, so that a few long rows still fill the device.
 constexpr int64_t chunk_bytes = 64 << 10;
 
@@ -85,12 +86,12 @@ void launch_rows(Call& call, const LogsumexpTask& task, const View& rows) {
   const int64_t length = task.reduced.shape.back();
   const int64_t chunks = ceil_div<int64_t>(length * sizeof(T), chunk_bytes);
   const int64_t chunk_length =
-      round_up(ceil_div(length, chunks), chunks > 1 ? warp_team * pack : pack);
+      round_up(ceil_div(length, chunks), chunks > 1 ? chunk_unit * pack : pack);
   const int64_t packs = chunk_length / pack;
   // Merging doubles costs twice as much.
   constexpr int per_step = packs_per_step * sizeof(Wide<T>) / sizeof(float);
-  const Team team{std::max(Team::for_work(packs, per_step * steps_within_warp, warp_team).bits,
-                           Team::for_work(packs, per_step * steps_beyond_warp).bits)};
+  const Team team =
+      Team::for_row(packs, per_step * steps_within_warp, per_step * steps_beyond_warp);
   const int64_t used_chunks = ceil_div(length, chunk_length);
   const int64_t units = rows.size() * used_chunks;
   const Results<Wide<T>> results(call, task.out, units / task.out.size());

@@ -224,8 +224,7 @@ void launch_rows(Call& call, const RowTask& task) {
   const int64_t packs = part_length / Step::pack;
   const Team team = parts > 1 ? Team{block_bits}
                     : across  ? Team::for_work(packs, most_elements_per_thread)
-                              : Team{std::max(Team::for_work(packs, Step::packs, 32).bits,
-                                              Team::for_work(packs, 2 * Step::packs).bits)};
+                              : Team::for_row(packs, Step::packs, 2 * Step::packs);
   RowKernel<family, Step> kernel{{},
                                  team,
                                  Divisor(parts),
