@@ -16,6 +16,13 @@ namespace {
 
 using V = Vector<float>;
 
+// For one step, a page of the state ahead. The arrays are enough streams without prefetch_beyond.
+HWY_INLINE void fetch(const std::byte* at, int64_t size) {
+  constexpr int64_t ahead = 1024;
+  for (int64_t done = 0; done < 4 * lanes<float>() * size; done += 64)
+    prefetch(at + ahead * size + done);
+}
+
 // Takes the weights whose masters do not round to them.
 HWY_INLINE void follow_weights(DType dtype, const std::byte* weights, V& a, V& b, V& c, V& e) {
   const Tag<float> d;
@@ -40,9 +47,10 @@ HWY_NOINLINE void adam_steps(AdamRates rates, AdamRun run) {
     const std::byte* const grad = run.grad + i * grad_size;
     std::byte* const weight = run.weight + i * weight_size;
     std::byte* const master = run.master + i * sizeof(float);
-    prefetch_beyond(grad, 4 * n * grad_size);
+    fetch(grad, grad_size);
     for (const std::byte* state : {run.master, run.exp_avg, run.exp_avg_sq})
-      prefetch_beyond(state + i * sizeof(float), 4 * n * sizeof(float));
+      fetch(state + i * sizeof(float), sizeof(float));
+    if (run.compares) fetch(weight, weight_size);
     V g0, g1, g2, g3, w0, w1, w2, w3;
     load_step(d, run.grad_dtype, grad, g0, g1, g2, g3);
     load_four<float>(d, master, w0, w1, w2, w3);

@@ -15,7 +15,7 @@ class Tracker {
   [[nodiscard]] bool reports() const { return split_ != nullptr && split_->report != nullptr; }
 
   // Gives the time since the last lap to a stage.
-  void lap(double SplitReport::*stage) {
+  void lap(double SplitReport::* stage) {
     if (!reports()) return;
     const Clock::time_point now = Clock::now();
     split_->report->*stage += std::chrono::duration<double>(now - last_).count();

@@ -69,7 +69,7 @@ void step_all(std::list<Trained>& model, const Context& context = {}, bool any_g
                                    : each.with_grad(each.weight.view.dtype));
   }
   adam_step(parameters, context);
-  for (size_t i = 0; Trained & each : model) each.check(parameters[i++]);
+  for (size_t i = 0; Trained& each : model) each.check(parameters[i++]);
 }
 
 TEST_CASE("adam: short lengths, with every option, in tiles that they share") {
@@ -183,9 +183,8 @@ TEST_CASE("adam: bad arguments are named, and change nothing") {
     refuses(value, "adam_step: the count of steps", [](auto& p) { p.steps = -1; });
     refuses(value, "adam_step: grad must have shape", [](auto& p) { p.grad.shape = {3, 4}; });
     refuses(value, "adam_step: a float16 weight", [](auto& p) { p.master.reset(); });
-    refuses(value, "adam_step: master must have no gaps", [](auto& p) {
-      p.master->byte_strides = {4, 16};
-    });
+    refuses(value, "adam_step: master must have no gaps",
+            [](auto& p) { p.master->byte_strides = {4, 16}; });
     refuses(type, "adam_step: exp_avg must be float32",
             [](auto& p) { p.exp_avg.dtype = DType::float16; });
     refuses(type, "adam_step: weight must be", [](auto& p) { p.weight.dtype = DType::float64; });
