@@ -68,8 +68,9 @@ constexpr DType dtype_of() {
   }
 }
 
-// The values are DLPack's.
-enum class DeviceType : uint8_t { cpu = 1, cuda = 2, rocm = 10, oneapi = 14 };
+// The values are DLPack's. `nnpa`, IBM Z's accelerator, has that of kDLExtDev. It holds no arrays:
+// as a context's `device`, it runs elementwise functions and chains on the host's, in DLFLOAT16.
+enum class DeviceType : uint8_t { cpu = 1, cuda = 2, rocm = 10, nnpa = 12, oneapi = 14 };
 
 struct Device {
   DeviceType type = DeviceType::cpu;

@@ -13,8 +13,15 @@ from . import _core
 Progress = Callable[[int, int], object]
 
 # DLPack's numbers.
-_CPU, _CUDA, _ROCM, _ONEAPI = 1, 2, 10, 14
-_DEVICES = {"cpu": _CPU, "cuda": _CUDA, "rocm": _ROCM, "oneapi": _ONEAPI, "xpu": _ONEAPI}
+_CPU, _CUDA, _ROCM, _NNPA, _ONEAPI = 1, 2, 10, 12, 14
+_DEVICES = {
+    "cpu": _CPU,
+    "cuda": _CUDA,
+    "rocm": _ROCM,
+    "oneapi": _ONEAPI,
+    "xpu": _ONEAPI,
+    "nnpa": _NNPA,
+}
 
 
 @dataclass
@@ -115,5 +122,7 @@ def parse_device(function: str, device: object, built: int) -> tuple[int, int]:
     kind = _DEVICES[match[1]]
     if kind == _CPU:
         return kind, 0
+    if kind == _NNPA:
+        return kind, int(match[2] or 0)
     # PyTorch and CuPy call AMD's devices cuda too.
     return _ROCM if (kind, built) == (_CUDA, _ROCM) else kind, int(match[2] or -1)

@@ -15,6 +15,7 @@ std::string to_text(Device device) {
     case DeviceType::cpu: return "cpu";
     case DeviceType::cuda: return text("cuda:", device.index);
     case DeviceType::rocm: return text("rocm:", device.index);
+    case DeviceType::nnpa: return text("nnpa:", device.index);
     default: return text("oneapi:", device.index);
   }
 }

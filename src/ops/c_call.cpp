@@ -17,7 +17,11 @@ Context context_of(const char* function, const onepass_context& given) {
   Context context{.stream = given.stream, .scratch_needed = given.scratch_needed};
   if (given.scratch != nullptr)
     context.scratch = {static_cast<std::byte*>(given.scratch), given.scratch_bytes};
-  if (given.device != nullptr) context.device = from_dlpack(*given.device, function, "the work");
+  if (given.device == nullptr) return context;
+  // No tensor can be there, so only here does that type mean something.
+  context.device = given.device->device_type == kDLExtDev
+                       ? Device{DeviceType::nnpa, given.device->device_id}
+                       : from_dlpack(*given.device, function, "the work");
   return context;
 }
 

@@ -2,6 +2,7 @@
 #include "core/plan.h"
 #include "ops/chain/lower.h"
 #include "ops/mapping.h"
+#include "zdnn/nnpa.h"
 
 namespace onepass {
 namespace {
@@ -92,7 +93,7 @@ bool needs_temporary(std::span<const Pass> passes, int result, const View& out) 
 
 void evaluate(const Chain& chain, std::span<const Operand> inputs, std::span<const View> outs,
               const Context& context) {
-  Arguments arguments(chain.name().c_str(), context.device);
+  Arguments arguments(chain.name().c_str(), context.device, true);
   if (std::ssize(inputs) != chain.inputs() || outs.size() != chain.results().size()) {
     arguments.reject("the chain has ", chain.inputs(), " inputs and ", chain.results().size(),
                      " results, and got ", inputs.size(), " and ", outs.size());
@@ -130,6 +131,10 @@ void evaluate(const Chain& chain, std::span<const Operand> inputs, std::span<con
       for (const int result : pass.results) own_outs.push_back(targets[result]);
       ChainTask task{pass.program.instructions, pass.program.slots, precision, own_inputs,
                      own_outs};
+      if (arguments.uses_nnpa) {
+        if constexpr (zdnn::built) zdnn::run(operation, task);
+        continue;
+      }
       run_mapping(operation, precision, own_inputs, own_outs, false, [&](Operation& own) {
         task.crossed = plan_map(task.inputs, task.outs);
         own.run(task);

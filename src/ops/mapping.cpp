@@ -1,8 +1,26 @@
 #include "ops/mapping.h"
 
 #include "core/plan.h"
+#include "ops/chain/lower.h"
+#include "zdnn/nnpa.h"
 
 namespace onepass {
+namespace {
+
+// As a chain of one step. In a chain, relu's clip is a constant.
+void run_on_nnpa(Operation& operation, MapTask& task) {
+  const Step steps[] = {{Formula::constant, 0, 0, task.inputs[1].number},
+                        {task.formula, 0, task.formula == Formula::relu ? 2 : 1}};
+  const Program program = lower({2, steps, std::array{3}}, task.inputs, std::array{0}, false);
+  std::vector<MapInput> arrays;
+  for_each_view(task.inputs, {}, [&](const View& view) { arrays.push_back({view}); });
+  if constexpr (zdnn::built) {
+    zdnn::run(operation,
+              {program.instructions, program.slots, task.precision, arrays, {&task.out, 1}});
+  }
+}
+
+}  // namespace
 
 void take_operand(Arguments& arguments, const char* name, const Operand& operand, Device device,
                   MapInput& input) {
@@ -57,7 +75,7 @@ double checked_clip(std::optional<double> clip) {
 void map(const char* function, Formula formula, const Operand& a, const Operand& b,
          std::array<const char*, 2> names, const View& out, const Context& context) {
   const Operand* const operands[] = {&a, &b};
-  Arguments arguments(function, context.device);
+  Arguments arguments(function, context.device, formula != Formula::identity);
   MapInput inputs[2];
   for (int i = 0; i < 2; ++i) {
     take_operand(arguments, names[i], *operands[i], context.device.value_or(out.device), inputs[i]);
@@ -70,6 +88,7 @@ void map(const char* function, Formula formula, const Operand& a, const Operand&
   execute(arguments, context, [&](Operation& operation) {
     write_result(operation, out, overlap, [&](const View& target) {
       MapTask task{formula, precision, {inputs[0], inputs[1]}, target};
+      if (arguments.uses_nnpa) return run_on_nnpa(operation, task);
       run_mapping(operation, precision, task.inputs, {&task.out, 1}, formula == Formula::identity,
                   [&](Operation& own) {
                     plan_map(task);

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "zdnn/nnpa.h"
+
 namespace onepass {
 namespace {
 
@@ -29,26 +31,37 @@ const char* build_option(DeviceType type) {
   switch (type) {
     case DeviceType::cuda: return "ONEPASS_CUDA";
     case DeviceType::rocm: return "ONEPASS_HIP";
+    case DeviceType::nnpa: return "ONEPASS_ZDNN";
     default: return "ONEPASS_SYCL";
   }
 }
 
-}  // namespace
-
-void check_built(const char* function, const char* argument, Device device) {
-  if (device.type == DeviceType::cpu || device.type == gpu::device_type) return;
+[[noreturn]] void reject_unbuilt(const char* function, const char* argument, Device device) {
   const char* option = build_option(device.type);
   fail(ErrorCode::value, function, argument, " is on ", device,
        ", which this build does not support. Build with -D", option,
        "=ON; with pip, add -Ccmake.define.", option, "=ON");
 }
 
-Arguments::Arguments(const char* function, std::optional<Device> target)
+}  // namespace
+
+void check_built(const char* function, const char* argument, Device device) {
+  if (device.type == DeviceType::cpu || device.type == gpu::device_type) return;
+  if (device.type != DeviceType::nnpa) reject_unbuilt(function, argument, device);
+  fail(ErrorCode::value, function, argument, " is on ", device,
+       ", which holds no arrays and runs only the 11 elementwise functions and chains");
+}
+
+Arguments::Arguments(const char* function, std::optional<Device> target, bool takes_nnpa)
     : function(function),
-      device(target.value_or(Device{})),
+      uses_nnpa(takes_nnpa && target && target->type == DeviceType::nnpa),
+      device(uses_nnpa ? Device{} : target.value_or(Device{})),
       can_split(true),
       has_target_(target.has_value()) {
   check_built(function, "the work", device);
+  if (!target || !uses_nnpa) return;
+  if (!zdnn::built) reject_unbuilt(function, "the work", *target);
+  if (target->index != 0) reject("there is only nnpa:0, got ", *target);
 }
 
 void Arguments::array(const char* name, const View& view, bool dtype_fits, const char* wanted) {
@@ -58,6 +71,8 @@ void Arguments::array(const char* name, const View& view, bool dtype_fits, const
   }
   if (view.data == nullptr && view.size() > 0) reject(name, " has no data");
   if (has_target_) {
+    if (uses_nnpa && view.device != device)
+      reject(name, " is on ", view.device, ", but nnpa takes arrays on the host");
     if (view.device != device && view.device.type != DeviceType::cpu)
       reject(name, " is on ", view.device, ", but device is ", device);
     streams |= view.device != device;

@@ -17,7 +17,7 @@ class Arguments {
  public:
   explicit Arguments(const char* function) : function(function) {}
   // For a function that can be split. With a `target`, arrays may be there or on the host.
-  Arguments(const char* function, std::optional<Device> target);
+  Arguments(const char* function, std::optional<Device> target, bool takes_nnpa = false);
 
   void floats(const char* name, const View& view);
   void integers(const char* name, const View& view);
@@ -33,6 +33,7 @@ class Arguments {
   }
 
   const char* const function;
+  const bool uses_nnpa = false;  // Then `device`, with the arrays and the scratch, is the host.
   Device device;
   bool has_float64 = false;
   bool can_split = false;
@@ -91,7 +92,7 @@ class Operation final : public Call {
 // Runs body(operation) as the context asks: for real, only to count scratch, or both.
 template <class Body>
 void execute(const Arguments& arguments, const Context& context, const Body& body) {
-  if (context.device && context.device != arguments.device) {
+  if (context.device && context.device != arguments.device && !arguments.uses_nnpa) {
     arguments.reject("it runs where its arrays are, on ", arguments.device, ", and not on ",
                      *context.device);
   }

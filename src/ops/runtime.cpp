@@ -2,6 +2,7 @@
 
 #include "cpu/targets.h"
 #include "gpu/gpu.h"
+#include "zdnn/nnpa.h"
 
 namespace onepass {
 
@@ -9,6 +10,7 @@ Info info() {
   Info result;
   result.version = ONEPASS_VERSION;
   result.backends = {"cpu"};
+  if (zdnn::built) result.backends.emplace_back("zdnn");
   result.instruction_set = cpu::target_name(cpu::active_target());
   result.threads = num_threads();
   if constexpr (gpu::built) gpu::describe(result);

@@ -1,12 +1,19 @@
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-add_executable(onepass_tests harness.cpp main.cpp ${suites})
-target_include_directories(onepass_tests SYSTEM PRIVATE ${ONEPASS_DOCTEST_INCLUDE})
-target_link_libraries(onepass_tests PRIVATE onepass_objects)
-target_compile_options(onepass_tests PRIVATE -O1)  # Builds in half the time.
+add_library(onepass_harness OBJECT harness.cpp main.cpp)
+target_include_directories(onepass_harness PUBLIC .)
+target_include_directories(onepass_harness SYSTEM PUBLIC ${ONEPASS_DOCTEST_INCLUDE})
+target_link_libraries(onepass_harness PUBLIC onepass_objects)
+target_compile_options(onepass_harness PUBLIC -O1)  # Builds in half the time.
+add_executable(onepass_tests ${suites})
+target_link_libraries(onepass_tests PRIVATE onepass_harness onepass_objects)
 
 foreach(suite ${suites})
   add_test(NAME ${suite} COMMAND onepass_tests --source-file=*/${suite})
 endforeach()
+
+if(ONEPASS_ZDNN AND EXISTS ${ONEPASS_ZDNN_INCLUDE}/zdnn_model.h)
+  add_subdirectory(../zdnn zdnn)
+endif()
 
 # Installs the library, then builds and runs the examples as a project of their own.
 if(NOT CMAKE_CROSSCOMPILING)
