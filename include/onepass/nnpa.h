@@ -9,13 +9,14 @@
    `out` as it was; after a failure on a tile, it is partly written and not `is_transformed`. */
 #pragma once
 
-#include <zdnn.h>
-
 #include "onepass/onepass.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* In here, because it declares C linkage itself only from zDNN 1.1.2 on. */
+#include <zdnn.h>
 
 ONEPASS_API zdnn_status onepass_zdnn_add(const zdnn_ztensor* a, const zdnn_ztensor* b,
                                          zdnn_ztensor* out);

@@ -1,9 +1,8 @@
 // What zDNN and its number format can take, and how its refusals are passed on.
 #pragma once
 
-#include <zdnn.h>
-
 #include "core/text.h"
+#include "onepass/nnpa.h"
 
 namespace onepass::zdnn {
 
