@@ -191,7 +191,7 @@ void run(Call& call, const ChainTask& task) {
     arrays.push_back({select_axes(view, order)});
     load.widest = std::max(load.widest, size_of(view.dtype));
   });
-  const int64_t pages = std::min({tile_pages, ceil_div(worker_pages, program.buffers),
+  const int64_t pages = std::min({tile_pages, std::max<int64_t>(worker_pages / program.buffers, 1),
                                   limits.max_pages, limits.max_dim / page_rows});
   split::Limits of_tiles = split::limits_for(call, load);
   of_tiles.elements = std::min(of_tiles.elements, pages * page_cells);

@@ -98,10 +98,8 @@ TEST_CASE("out may be an input, or overlap one") {
   add(View(&a[1], {3}), View(a.data(), {3}), View(&a[1], {3}), context);
   expect_same(a, {1, 3, 6, 12});
   const View x(a.data(), {4}), y(b.data(), {4});
-  evaluate(fuse<2>([](Value u, Value v) {
-             return std::array{u + v, u - v};
-           }),
-           {x, y}, {x, y}, context);
+  evaluate(fuse<2>([](Value u, Value v) { return std::array{u + v, u - v}; }), {x, y}, {x, y},
+           context);
   expect_same(a, {2, 4, 7, 13});
   expect_same(b, {0, 2, 5, 11});
 }
@@ -326,12 +324,10 @@ TEST_CASE("it is used only when asked for, and refuses what it cannot do") {
   refuses(value, "logsumexp: the work" + only, [&] { logsumexp(x, {0}, total, on_nnpa); });
   refuses(value, "softmax: it runs where its arrays are", [&] { softmax(x, 0, out, on_nnpa); });
   refuses(value, "exp: x" + only, [&] { exp({x.view.data, f32, {2}, nnpa}, out); });
-  refuses(value, "exp: x is on cuda:0, but nnpa takes arrays on the host", [&] {
-    exp({x.view.data, f32, {2}, {DeviceType::cuda}}, out, on_nnpa);
-  });
-  refuses(value, "exp: there is only nnpa:0, got nnpa:1", [&] {
-    exp(x, out, {.device = Device{DeviceType::nnpa, 1}});
-  });
+  refuses(value, "exp: x is on cuda:0, but nnpa takes arrays on the host",
+          [&] { exp({x.view.data, f32, {2}, {DeviceType::cuda}}, out, on_nnpa); });
+  refuses(value, "exp: there is only nnpa:0, got nnpa:1",
+          [&] { exp(x, out, {.device = Device{DeviceType::nnpa, 1}}); });
   const Split tiny{.max_bytes = 2};
   refuses(value, "exp: max_bytes is 2", [&] { exp(x, out, {.device = nnpa, .split = &tiny}); });
   CHECK(zdnn_model_count("zdnn_transform_ztensor") == 0);

@@ -99,7 +99,8 @@ void note_result(const zdnn_ztensor& out) {
   machine.counts["pages"] += static_cast<int64_t>(zdnn_getsize_ztensor(&d)) / page_bytes;
   machine.counts["cells"] += rows_of(d) * d.dim1;
   if (machine.buffers.insert(out.buffer).second) ++machine.counts["buffers"];
-  if (machine.awaited > 0 && --machine.awaited == 0) met.notify_all();
+  if (machine.awaited > 0) --machine.awaited;
+  met.notify_all();
   met.wait(lock, [] { return machine.awaited == 0; });
 }
 

@@ -27,7 +27,7 @@ typedef enum {
   ZDNN_INVALID_STATE = 0x100004
 } zdnn_status;
 
-typedef enum { ZDNN_NHWC = 8 } zdnn_data_layouts;
+typedef enum { ZDNN_1D = 0, ZDNN_NHWC = 8 } zdnn_data_layouts;
 typedef enum { ZDNN_FORMAT_4DFEATURE = 0, ZDNN_FORMAT_4DKERNEL = 1 } zdnn_data_formats;
 typedef enum { ZDNN_DLFLOAT16 = 0, FP32 = 255 } zdnn_data_types;
 
