@@ -20,7 +20,7 @@ include(cmake/dependencies.cmake)
 # The shared library, the Python module and the tests are all made of these objects.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.cpp src/cpu/*.cpp src/ops/*.cpp)
 list(FILTER sources EXCLUDE REGEX /c_nnpa.cpp$)
-add_library(onepass_objects OBJECT ${sources} src/split/planner.cpp src/split/split.cpp)
+add_library(onepass_objects OBJECT ${sources} src/split/offload.cpp src/split/planner.cpp src/split/split.cpp)
 target_include_directories(onepass_objects PUBLIC include src)
 target_include_directories(onepass_objects SYSTEM PUBLIC ${ONEPASS_DLPACK_INCLUDE} ${ONEPASS_HIGHWAY_INCLUDE})
 find_package(Threads REQUIRED)

@@ -40,7 +40,10 @@ def train(model: Any, optimizer: Any, batches: torch.Tensor) -> tuple[list[float
     """The losses, and the seconds of each of the optimizer's steps."""
     losses, seconds = [], []
     for tokens in batches:
-        loss = model(tokens, labels=tokens, use_cache=False).loss
+        # On most CPUs, PyTorch multiplies bfloat16 matrices very slowly.
+        wide = {name: p.float() for name, p in model.named_parameters() if p.is_cpu}
+        inputs = {"input_ids": tokens, "labels": tokens, "use_cache": False}
+        loss = torch.func.functional_call(model, wide, (), inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         losses.append(loss.item())

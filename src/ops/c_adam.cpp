@@ -1,5 +1,5 @@
 // The C API of the optimizer's step.
-#include "ops/c_list.h"
+#include "ops/c_call.h"
 
 using namespace onepass;
 
@@ -8,7 +8,7 @@ onepass_status onepass_all_finite(const DLTensor* const* arrays, int count, int*
   return guard("all_finite", context, [&](const CArguments& c) {
     c.require(finite, "finite");
     std::vector<View> views;
-    for (const DLTensor* array : list(c, arrays, count, "arrays"))
+    for (const DLTensor* array : c.list(arrays, count, "arrays"))
       views.push_back(c.view(array, "an array"));
     *finite = all_finite(views, c.context) ? 1 : 0;
   });
@@ -18,8 +18,7 @@ onepass_status onepass_adam_step(onepass_adam_parameter* parameters, int count,
                                  const onepass_context* context) {
   return guard("adam_step", context, [&](const CArguments& c) {
     std::vector<AdamParameter> own;
-    for (const onepass_adam_parameter& given :
-         list<onepass_adam_parameter>(c, parameters, count, "parameters")) {
+    for (const onepass_adam_parameter& given : c.list(parameters, count, "parameters")) {
       AdamParameter& next = own.emplace_back(AdamParameter{
           c.view(given.weight, "weight"),
           c.view(given.grad, "grad"),

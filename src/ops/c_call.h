@@ -22,6 +22,13 @@ struct CArguments {
     return pointer;
   }
 
+  template <class T>
+  std::span<T> list(T* items, int count, const char* name) const {
+    if (count < 0) fail(ErrorCode::value, function, "the count of ", name, " is ", count);
+    if (count > 0) require(items, name);
+    return {items, static_cast<size_t>(count)};
+  }
+
   View view(const DLTensor* tensor, const char* name) const {
     return from_dlpack(*require(tensor, name), function, name);
   }

@@ -1,5 +1,5 @@
 // The C API of chains.
-#include "ops/c_list.h"
+#include "ops/c_call.h"
 
 using namespace onepass;
 
@@ -12,12 +12,11 @@ onepass_status onepass_chain_create(int num_inputs, const onepass_step* steps, i
   return guard("chain_create", nullptr, [&](const CArguments& c) {
     c.require(chain, "chain");
     std::vector<Step> own;
-    for (const onepass_step& step : list(c, steps, num_steps, "steps")) {
+    for (const onepass_step& step : c.list(steps, num_steps, "steps")) {
       const auto code = static_cast<unsigned>(step.formula);
       own.push_back({static_cast<Formula>(std::min(code, 255U)), step.a, step.b, step.number});
     }
-    *chain =
-        new onepass_chain{{num_inputs, own, list(c, results, num_results, "results"), "chain"}};
+    *chain = new onepass_chain{{num_inputs, own, c.list(results, num_results, "results"), "chain"}};
   });
 }
 
@@ -27,8 +26,8 @@ onepass_status onepass_chain_derivative(const onepass_chain* chain, const int* r
   return guard("chain_derivative", nullptr, [&](const CArguments& c) {
     c.require(derivative, "derivative");
     *derivative = new onepass_chain{c.require(chain, "chain")
-                                        ->chain.derivative(list(c, results, num_results, "results"),
-                                                           list(c, inputs, num_inputs, "inputs"))};
+                                        ->chain.derivative(c.list(results, num_results, "results"),
+                                                           c.list(inputs, num_inputs, "inputs"))};
   });
 }
 
@@ -38,9 +37,9 @@ onepass_status onepass_chain_evaluate(const onepass_chain* chain, const DLTensor
   return guard("chain", context, [&](const CArguments& c) {
     std::vector<Operand> operands;
     std::vector<View> views;
-    for (const DLTensor* input : list(c, inputs, num_inputs, "inputs"))
+    for (const DLTensor* input : c.list(inputs, num_inputs, "inputs"))
       operands.emplace_back(c.view(input, "an input"));
-    for (const DLTensor* out : list(c, outs, num_outs, "outs")) views.push_back(c.view(out, "out"));
+    for (const DLTensor* out : c.list(outs, num_outs, "outs")) views.push_back(c.view(out, "out"));
     evaluate(c.require(chain, "chain")->chain, operands, views, c.context);
   });
 }

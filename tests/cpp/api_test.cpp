@@ -5,6 +5,7 @@
 #include "gpu/gpu.h"
 #include "harness.h"
 #include "onepass/onepass.h"
+#include "zdnn/nnpa.h"
 
 namespace onepass::test {
 namespace {
@@ -57,7 +58,7 @@ TEST_CASE("info names a GPU or the reason that there is none") {
   for (const cpu::Target target : cpu::available_targets())
     targets += text(" ", cpu::target_name(target));
   MESSAGE("targets:", targets);
-  CHECK(facts.backends.size() == (gpu::built ? 2 : 1));
+  CHECK(facts.backends.size() == 1 + int{gpu::built} + int{zdnn::built});
   if (!gpu::built || !facts.devices.empty()) return;
   MESSAGE(facts.backends.back(), " found no device: ", facts.gpu_problem);
   const float value = 0;
