@@ -175,8 +175,8 @@ TEST_CASE("adam: bad arguments are named, and change nothing") {
       expect_same(first.weight.read(), first.weight.values);
     };
     constexpr ErrorCode value = ErrorCode::value, type = ErrorCode::type;
-    refuses(value, "adam_step: lr must be finite and not negative, got -1, for parameter 1",
-            [](auto& p) { p.options.lr = -1; });
+    refuses(value, "adam_step: lr must be finite, got inf, for parameter 1",
+            [](auto& p) { p.options.lr = inf; });
     refuses(value, "adam_step: beta2", [](auto& p) { p.options.beta2 = 1; });
     refuses(value, "adam_step: eps", [](auto& p) { p.options.eps = nan; });
     refuses(value, "adam_step: grad_scale", [](auto& p) { p.options.grad_scale = 0; });

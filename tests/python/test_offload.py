@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import Parameter
@@ -68,8 +69,8 @@ def test_it_follows_adamw_through_groups_and_a_scheduler(kind, dtype, options):
 
 def test_its_defaults_are_those_of_adamw(kind):
     weights = [parameter(kind, [1.0])]
-    ours, theirs = OffloadAdamW(weights, fused=True).defaults, torch.optim.AdamW(weights).defaults
-    assert ours.keys() ^ theirs.keys() == {"offload_format", "foreach", "fused"}
+    ours, theirs = OffloadAdamW(weights).defaults, torch.optim.AdamW(weights).defaults
+    assert ours.keys() ^ theirs.keys() == {"offload_format"}
     assert all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
 
 
@@ -269,11 +270,39 @@ def test_too_little_host_memory(kind):
 
 
 def test_a_container_has_less_memory_than_its_host(tmp_path):
-    (tmp_path / "proc").mkdir()
-    (tmp_path / "proc/meminfo").write_text("MemAvailable:  100 kB\nSwapFree: 0 kB\n")
-    (cgroup := tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/meminfo").write_text("MemAvailable:  100 kB\n")
+    (tmp_path / "proc/self/cgroup").write_text("3:cpu:/\n0::/job/task\n")
+    (cgroup := tmp_path / "sys/fs/cgroup/job").mkdir(parents=True)
     (cgroup / "memory.current").write_text("4000\n")
     (cgroup / "memory.stat").write_text("anon 3000\ninactive_file 700\nactive_file 300\n")
     for limit, expected in (("max", 102400), ("5000", 2000)):
         (cgroup / "memory.max").write_text(f"{limit}\n")
         assert _host_memory.available_bytes(tmp_path) == expected
+
+
+def test_a_step_that_lost_its_memory_to_another_rank_can_be_repeated(kind, monkeypatch):
+    weight = parameter(kind, torch.ones(1000), torch.float16)
+    optimizer, scaler = OffloadAdamW([weight]), torch.amp.GradScaler(kind.device, 1024.0)
+    scaler.scale(weight.float().sum()).backward()
+    monkeypatch.setattr(_host_memory, "_SLICE", 4096)
+    monkeypatch.setattr(_host_memory, "available_bytes", iter([12500, 12500, 100]).__next__)
+    with pytest.raises(MemoryError, match=r"^OffloadAdamW: the state needs"):
+        scaler.step(optimizer)
+    monkeypatch.undo()
+    scaler.step(optimizer)
+    assert_close(optimizer.state[weight]["exp_avg"], torch.full((1000,), 0.1))
+
+
+def test_what_adamw_puts_up_with(kind):
+    weight = parameter(kind, [1.0])
+    frozen = Parameter(torch.ones(1, dtype=torch.uint8), requires_grad=False)
+    optimizer = OffloadAdamW([weight, frozen], betas=np.array([0.5, 0.75]))
+    optimizer.param_groups[0]["lr"] = -5.6e-21  # Where LinearLR can end.
+    weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    optimizer.state[weight]["note"] = optimizer.state["note"] = {"epoch": 3}
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.param_groups[0]["betas"] == (0.5, 0.75)
+    assert optimizer.state[weight]["exp_avg"] == 0.5
+    assert optimizer.state[weight]["note"] == optimizer.state["note"] == {"epoch": 3}

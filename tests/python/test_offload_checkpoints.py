@@ -62,6 +62,18 @@ def test_resuming_gives_the_same_bits_whichever_loads_first(kind, dtype, order):
     assert_same(saved[1]["state"], untouched)
 
 
+def test_masters_survive_a_later_cast_and_a_framework_that_moves_the_state(kind):
+    whole, resumed = start(kind.device, lr=3e-4), start("cpu", torch.float32, seed=1)
+    train(*whole, range(3))
+    resumed[1].load_state_dict(whole[1].state_dict())
+    resumed[0].to(kind.device, torch.bfloat16).load_state_dict(whole[0].state_dict())
+    for state in resumed[1].state.values():
+        state.update({key: value.to(kind.device) for key, value in state.items()})
+    for run in (whole, resumed):
+        train(*run, [3])
+    assert_same(everything(*resumed), everything(*whole))
+
+
 def test_a_deep_copy_goes_its_own_way(kind):
     first = start(kind.device)
     train(*first, [0])
@@ -117,7 +129,6 @@ def test_the_states_of_pytorch_load(kind, theirs, dtype):
         (lambda s: s["state"][3].update(exp_avg=[0.0]), "'1.bias' has no dense array of floats"),
         (lambda s: s["state"][3].update(step=-1), "'1.bias' has step -1"),
         (lambda s: s["state"][3].update(step=torch.tensor(torch.nan)), "'1.bias' has step nan"),
-        (lambda s: s["state"][3].update(max_exp_avg_sq=0), "'1.bias' has max_exp_avg_sq"),
         (lambda s: s["state"].update({8: {}}), "an entry 8 that is in no group"),
         (
             lambda s: s["param_groups"][0]["params"].pop(),
@@ -189,7 +200,11 @@ def test_fsdp2_shards(kind, tmp_path):
 
 def check_shards(folder, device, rank, ranks):
     from torch.distributed import checkpoint, fsdp
-    from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+    from torch.distributed.checkpoint.state_dict import (
+        get_state_dict,
+        set_optimizer_state_dict,
+        set_state_dict,
+    )
 
     mesh = dist.device_mesh.init_device_mesh(device, (ranks,))
 
@@ -219,6 +234,18 @@ def check_shards(folder, device, rank, ranks):
         train(*run, range(3, 6))
     assert_like_plain(*second)
     assert_like_plain(*third)
+
+    theirs = third[0], torch.optim.AdamW(third[0].parameters())
+    train(*theirs, [6])
+    checkpoint.save({"o": get_state_dict(*theirs)[1]}, checkpoint_id=f"{folder}-adamw")
+    loaded = {"o": get_state_dict(*second)[1]}
+    partly = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
+    checkpoint.load(loaded, checkpoint_id=f"{folder}-adamw", planner=partly)
+    set_optimizer_state_dict(*second, loaded["o"])
+    found, wanted = (
+        run[1].state_dict()["state"][0]["exp_avg"].to_local() for run in (second, theirs)
+    )
+    assert_same(found, wanted.float().cpu())
 
     model, optimizer = sharded(0, torch.float16)
     model(torch.ones(1, 9, dtype=torch.float16, device=device)).sum().backward()

@@ -9,16 +9,12 @@ from pathlib import Path
 import torch
 
 _LINE = 16  # Elements in a cache line, at which each array starts.
-# A container's limit, its use, and the key of the files that it could drop: cgroup 2, then 1.
-_CGROUPS = (
-    ("memory.max", "memory.current", "memory.stat", ""),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_",
-    ),
-)
+_SLICE = 1 << 30  # Bytes that are taken between two looks at what is left.
+# By a cgroup's controller, which is empty in version 2: its limit, its use, and its keys' prefix.
+_CGROUPS = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def _table(path: Path) -> dict[str, int]:
@@ -27,16 +23,42 @@ def _table(path: Path) -> dict[str, int]:
 
 def available_bytes(root: Path = Path("/")) -> int:
     """What can be written to before Linux, which grants more than it has, kills the process."""
-    system = _table(root / "proc/meminfo")
-    room = system["MemAvailable:"] << 10
-    cgroup = root / "sys/fs/cgroup"
-    for limit, used, details, prefix in _CGROUPS:
-        # There is no limit if the files are absent, or say "max".
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            free = int((cgroup / limit).read_text()) - int((cgroup / used).read_text())
-            stat = _table(cgroup / details)
-            room = min(room, free + stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"])
-    return room + (system["SwapFree:"] << 10)
+    room = _table(root / "proc/meminfo")["MemAvailable:"] << 10
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, own = line.split(":", 2)
+        for level in (Path(own), *Path(own).parents):
+            folder = root / "sys/fs/cgroup" / controller / level.relative_to("/")
+            # There is no limit if the files are absent, or say "max".
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                limit, used, prefix = _CGROUPS[controller]
+                free = int((folder / limit).read_text()) - int((folder / used).read_text())
+                stat = _table(folder / "memory.stat")
+                room = min(
+                    room, free + stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
+                )
+    return room
+
+
+def _claim(function: str, needed: int) -> mmap.mmap:
+    """Memory that is really there. Other ranks on the machine may be claiming theirs meanwhile."""
+    shortage = f"{function}: the state needs {needed / 1e9:.3g} GB more of host memory"
+
+    def check(taken: int) -> None:
+        if needed > (room := taken + available_bytes()):
+            raise MemoryError(f"{shortage}, and {max(room, 0) / 1e9:.3g} GB are available")
+
+    check(0)
+    try:
+        memory = mmap.mmap(-1, needed, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"{shortage}: {error.strerror}") from None
+    with contextlib.suppress(OSError):  # A kernel without huge pages is slower, and as right.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    for start in range(0, needed, _SLICE):
+        check(start)
+        torch.frombuffer(memory, dtype=torch.uint8)[start : start + _SLICE].zero_()
+    return memory
 
 
 def zeros_like(function: str, models: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -46,15 +68,7 @@ def zeros_like(function: str, models: Sequence[torch.Tensor]) -> list[torch.Tens
     """
     sizes = (-(-model.numel() // _LINE) * _LINE * 4 for model in models)
     *offsets, needed = itertools.accumulate(sizes, initial=0)
-    shortage = f"{function}: the state needs {needed / 1e9:.3g} GB more of host memory"
-    if needed > (room := available_bytes()):
-        raise MemoryError(f"{shortage}, and {max(room, 0) / 1e9:.3g} GB are available")
-    try:
-        memory = mmap.mmap(-1, max(needed, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError as error:
-        raise MemoryError(f"{shortage}: {error.strerror}") from None
-    with contextlib.suppress(OSError):  # A kernel without huge pages is slower, and as right.
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    memory = _claim(function, max(needed, 1))
 
     def place(model: torch.Tensor, offset: int) -> torch.Tensor:
         if model.numel() == 0:

@@ -59,12 +59,14 @@ class OffloadAdamW(torch.optim.Optimizer):
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
             "maximize": maximize,
+            "foreach": foreach,
+            "fused": fused,
             "capturable": capturable,
             "differentiable": differentiable,
             "decoupled_weight_decay": decoupled_weight_decay,
             stored.FORMAT_KEY: stored.FORMAT,
         }
-        stored.options_of(defaults)
+        stored.admit(defaults)
         self._checksums: dict[torch.Tensor, int] = {}
         super().__init__(params, defaults)
 
@@ -75,9 +77,9 @@ class OffloadAdamW(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         try:
-            stored.options_of(param_group)
+            stored.admit(param_group)
             for name, parameter, group in stored.named(self.param_groups):
-                if group is param_group:
+                if group is param_group and parameter.requires_grad:
                     stored.check_parameter(name, parameter)
         except (TypeError, ValueError):
             self.param_groups.pop()
@@ -90,11 +92,17 @@ class OffloadAdamW(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        with torch.no_grad():
-            by_device = self._due()
-            self.overflowed = self._overflows(by_device)
-            if not self.overflowed:
-                self._update(by_device)
+        try:
+            with torch.no_grad():
+                by_device = self._due()
+                self.overflowed = self._overflows(by_device)
+                if not self.overflowed:
+                    self._update(by_device)
+        except BaseException:
+            # GradScaler would leave these, and multiply the next step's scale by this one's.
+            for name in ("grad_scale", "found_inf"):
+                vars(self).pop(name, None)
+            raise
         return loss
 
     def _due(self) -> list[list[_Due]]:
@@ -120,17 +128,17 @@ class OffloadAdamW(torch.optim.Optimizer):
         return on_any_rank(not finite, (due.parameter for each in by_device for due in each))
 
     def _states(self, dues: list[_Due]) -> dict[torch.Tensor, stored.State]:
-        """The states that are new, or that have gained a master."""
+        """New states for the parameters whose own are not ready."""
         pairs = {
             due.parameter: (due.weight, state)
             for due in dues
-            if stored.arrays_of(due.weight)[0] not in (state := self.state.get(due.parameter, {}))
+            if not stored.is_ready(due.weight, state := self.state.get(due.parameter, {}))
         }
         if not pairs:
             return {}
-        return dict(
-            zip(pairs, stored.completed(list(pairs.values()), [{}] * len(pairs)), strict=True)
-        )
+        for parameter in pairs:
+            self._checksums.pop(parameter, None)
+        return dict(zip(pairs, stored.on_host(list(pairs.values())), strict=True))
 
     def _update(self, by_device: list[list[_Due]]) -> None:
         scale = getattr(self, "grad_scale", None)
@@ -170,7 +178,7 @@ class OffloadAdamW(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Copies a state of this class, AdamW or Adam. One that does not fit changes nothing."""
-        states: dict[torch.Tensor, stored.State] = {}
+        states: dict[Any, stored.State] = {}
 
         # Optimizer would give the state the dtypes and devices of the parameters, so it sees none.
         def take(_: object, saved: dict[str, Any]) -> dict[str, Any]:

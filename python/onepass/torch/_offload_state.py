@@ -1,7 +1,8 @@
 """OffloadAdamW's options and state: what they may hold, and how they are made and restored."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -37,24 +38,27 @@ def check_parameter(name: str, parameter: torch.Tensor) -> None:
         raise TypeError(f"{NAME}: {name} must be dense bfloat16, float16 or float32, got {got}")
 
 
-def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
-    """The group's options, checked, as the step takes them."""
+def options_of(
+    group: Group, grad_scale: float = 1.0, least_lr: float = -math.inf
+) -> tuple[Any, ...]:
+    """The group's options, checked, as the step takes them. Schedulers may end just below 0."""
     for option in ("amsgrad", "capturable", "differentiable"):
         if group.get(option):
             raise ValueError(f"{NAME}: {option}=True is not supported")
 
-    def number(name: str, value: Any, past: float = math.inf) -> float:
+    def number(name: str, value: Any, least: float = 0, past: float = math.inf) -> float:
         if not hasattr(value, "__float__"):
             raise TypeError(f"{NAME}: {name} must be a number, got {value!r}")
-        if not 0 <= (found := float(value)) < past:
-            raise ValueError(f"{NAME}: {name} must be from 0 to below {past}, got {found}")
+        if not least <= (found := float(value)) < past:
+            raise ValueError(f"{NAME}: {name} must be from {least} to below {past}, got {found}")
         return found
 
-    if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+    betas = list(group["betas"]) if isinstance(group["betas"], Iterable) else []
+    if len(betas) != 2:
         raise TypeError(f"{NAME}: betas must be two numbers, got {group['betas']!r}")
     return (
-        number("lr", group["lr"]),
-        *(number(f"betas[{i}]", beta, 1) for i, beta in enumerate(group["betas"])),
+        number("lr", group["lr"], least_lr),
+        *(number(f"betas[{i}]", betas[i], past=1) for i in range(2)),
         number("eps", group["eps"]),
         number("weight_decay", group["weight_decay"]),
         grad_scale,
@@ -63,35 +67,50 @@ def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
     )
 
 
-def arrays_of(weight: torch.Tensor) -> tuple[str, ...]:
-    """A float32 weight on the host is its own master."""
-    return MOMENTS if weight.dtype == torch.float32 and weight.is_cpu else ARRAYS
+def admit(options: Group) -> None:
+    """Checks a user's options, and gives `betas` a type that loads with weights_only."""
+    options["betas"] = options_of(options, least_lr=0)[1:3]
 
 
-def completed(pairs: list[tuple[torch.Tensor, State]], given: list[State]) -> list[State]:
-    """Copies of the weights' states, with new arrays for those they lack, filled from `given`."""
-    states = [dict(state) for _, state in pairs]
-    lacking = [
+def _needs_master(weight: torch.Tensor) -> bool:
+    return weight.dtype != torch.float32 or not weight.is_cpu
+
+
+def is_ready(weight: torch.Tensor, state: State) -> bool:
+    """Not so before the first step, or once a model or its framework has moved something."""
+    return (
+        "exp_avg" in state
+        and state["exp_avg"].is_cpu
+        and ("master" in state or not _needs_master(weight))
+    )
+
+
+def on_host(pairs: list[tuple[torch.Tensor, State]]) -> list[State]:
+    """For each weight, a whole state in new memory, with the values of as much as is given."""
+    wanted = [
         (i, key)
-        for i, (weight, state) in enumerate(pairs)
-        for key in arrays_of(weight)
-        if key not in state
+        for i, (weight, given) in enumerate(pairs)
+        for key in (ARRAYS if "master" in given or _needs_master(weight) else MOMENTS)
     ]
-    models = [states[i].get("exp_avg", pairs[i][0]) for i, _ in lacking]
-    for (i, key), array in zip(lacking, zeros_like(NAME, models), strict=True):
-        source = given[i].get(key, pairs[i][0] if key == "master" else None)
+    states = [
+        {
+            **given,
+            "step": torch.tensor(float(given.get("step", 0)), dtype=torch.float32, device="cpu"),
+        }
+        for _, given in pairs
+    ]
+    for (i, key), array in zip(
+        wanted, zeros_like(NAME, [pairs[i][0] for i, _ in wanted]), strict=True
+    ):
+        source = states[i].get(key, pairs[i][0] if key == "master" else None)
         if source is not None and not source.is_meta:
             _core.copy(source, out=array)
         states[i][key] = array
-    for state, own in zip(states, given, strict=True):
-        state.setdefault(
-            "step", torch.tensor(own.get("step", 0), dtype=torch.float32, device="cpu")
-        )
     return states
 
 
 def _checked_state(name: str, parameter: torch.Tensor, saved: Any) -> State:
-    """The saved state as plain tensors and a count."""
+    """The saved state with plain tensors."""
 
     def misfit(problem: str) -> ValueError:
         return ValueError(f"{NAME}: the saved state of {name} {problem}")
@@ -99,14 +118,12 @@ def _checked_state(name: str, parameter: torch.Tensor, saved: Any) -> State:
     for key in ("step", *MOMENTS):
         if not isinstance(saved, dict) or key not in saved:
             raise misfit(f"has no {key}")
-    if unknown := saved.keys() - {"step", *ARRAYS}:
-        raise misfit(f"has {', '.join(sorted(map(str, unknown)))}, which would be lost")
     step = saved["step"]
     step = step.item() if isinstance(step, torch.Tensor) and step.numel() == 1 else step
     if not isinstance(step, int | float) or not 0 <= step < 2**62 or step % 1:
         raise misfit(f"has step {step!r}")
-    state: State = {"step": step}
-    for key in saved.keys() - {"step"}:
+    state = {key: copy.deepcopy(value) for key, value in saved.items() if key not in ARRAYS}
+    for key in (key for key in ARRAYS if key in saved):
         value = saved[key]
         if not (
             isinstance(value, torch.Tensor)
@@ -124,9 +141,7 @@ def _checked_state(name: str, parameter: torch.Tensor, saved: Any) -> State:
     return state
 
 
-def restore(
-    groups: list[Group], saved: dict[str, Any]
-) -> tuple[list[Group], dict[torch.Tensor, State]]:
+def restore(groups: list[Group], saved: dict[str, Any]) -> tuple[list[Group], dict[Any, State]]:
     """The groups to load, and each parameter's state, which shares no memory with `saved`."""
     if not {"state", "param_groups"} <= saved.keys():
         raise ValueError(
@@ -152,14 +167,13 @@ def restore(
         loaded.append({**older, **group, "capturable": False, FORMAT_KEY: FORMAT})
         options_of(loaded[-1])
     keys = [key for group in loaded for key in group["params"]]
-    if stray := saved["state"].keys() - set(keys):
-        raise ValueError(
-            f"{NAME}: the saved state has an entry {stray.pop()!r} that is in no group"
-        )
+    others = {key: copy.deepcopy(saved["state"][key]) for key in saved["state"].keys() - set(keys)}
+    if stray := [key for key in others if isinstance(key, int)]:
+        raise ValueError(f"{NAME}: the saved state has an entry {stray[0]} that is in no group")
     given = {
         parameter: _checked_state(name, parameter, saved["state"][key])
         for key, (name, parameter, _) in zip(keys, named(groups), strict=True)
         if saved["state"].get(key, {}) != {}
     }
-    states = completed([(local(parameter), {}) for parameter in given], list(given.values()))
-    return loaded, dict(zip(given, states, strict=True))
+    states = on_host([(local(parameter), state) for parameter, state in given.items()])
+    return loaded, others | dict(zip(given, states, strict=True))

@@ -1,5 +1,7 @@
 #include "ops/adam/check.h"
 
+#include <cmath>
+
 namespace onepass {
 namespace {
 
@@ -15,10 +17,11 @@ void check_options(const Arguments& arguments, const AdamParameter& parameter) {
     if (!(value >= 0 && value < past)) arguments.reject(name, " must be ", range, ", got ", value);
   };
   const AdamOptions& options = parameter.options;
-  for (const auto& [name, value] : {std::pair("lr", options.lr), std::pair("eps", options.eps),
-                                    std::pair("weight_decay", options.weight_decay)}) {
-    within(name, value, largest<float>, "finite and not negative");
-  }
+  // Schedulers may end just below 0.
+  if (!(std::abs(options.lr) <= largest<float>))
+    arguments.reject("lr must be finite, got ", options.lr);
+  within("eps", options.eps, largest<float>, "finite and not negative");
+  within("weight_decay", options.weight_decay, largest<float>, "finite and not negative");
   within("beta1", options.beta1, 1, "from 0 to below 1");
   within("beta2", options.beta2, 1, "from 0 to below 1");
   if (!(options.grad_scale >= std::numeric_limits<float>::min() &&
