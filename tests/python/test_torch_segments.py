@@ -155,10 +155,14 @@ def test_edge_softmax_is_that_of_pyg(kind, rng, dim):
         assert_close(*(torch.autograd.grad(y, src, src.detach()) for y in (ours, theirs)))
 
 
-@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
+@pytest.mark.parametrize(
+    "name", ["GATConv", "GATv2Conv", "TransformerConv", "SuperGATConv", "GeneralConv", "AGNNConv"]
+)
 def test_attention_layers_use_it_when_patched(kind, rng, name):
     torch.manual_seed(0)
-    layer = getattr(pyg("nn"), name)(5, 4, heads=3).to(kind.device)
+    options = {"in_channels": 5, "out_channels": 4, "heads": 3} if name != "AGNNConv" else {}
+    options |= {"attention": True} if name == "GeneralConv" else {}
+    layer = getattr(pyg("nn"), name)(**options).to(kind.device).eval()
     x = kind.array(rng.normal(size=(20, 5))).requires_grad_()
     edges = kind.array(rng.integers(20, size=(2, 90)), "int64")
 
