@@ -43,6 +43,21 @@ def test_bench_runs_every_case_and_checks_it(capsys, framework):
         assert result["error"] < (5e-3 if "16" in result["case"] else 1e-6), result["case"]
 
 
+@pytest.mark.parametrize("framework", ["torch", "numpy", "jax"])
+def test_a_sweep_is_right_and_repeatable(framework, tmp_path):
+    # In a process of its own, since it sets JAX up.
+    options = [*QUICK, "--framework", framework, "--peers", "torch", "--sweep", "60", "--seed", "3"]
+    command = [sys.executable, "-m", "onepass", "bench", *options]
+    shown = subprocess.check_output([*command, "--json", tmp_path / "out.json"], text=True)
+    assert "the lowest ratios:" in shown
+    listed = subprocess.check_output([*command, "--list"], text=True)
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert len(results) > 30
+    for result in results:
+        assert result["case"] in listed
+        assert result["error"] < (3e-2 if "float16" in result["case"] else 1e-5), result["case"]
+
+
 def test_bench_filters_and_plots(capsys, tmp_path):
     chart = tmp_path / "chart.png"
     assert main(["bench", "tanh float32", *QUICK, "--peers", "numpy", "--plot", str(chart)]) == 0

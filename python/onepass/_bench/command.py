@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .. import _core
-from . import chains, elementwise, logsumexp, losses, report, signs, sparse, streaming
+from . import chains, elementwise, logsumexp, losses, report, signs, sparse, streaming, sweep
 from .case import Case
 from .libraries import LIBRARIES, Library, is_installed, open_library
 from .measure import PEERS, Bench
@@ -26,6 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run the cases whose family and name hold all words of any filter",
     )
     add("--list", action="store_true", help="list the cases and stop")
+    add(
+        "--sweep",
+        type=int,
+        nargs="?",
+        const=200,
+        metavar="COUNT",
+        help="random cases instead, up to the size of a large input (default: 200)",
+    )
+    add("--seed", type=int, default=0, help="of the sweep")
     add("--device", choices=("cpu", "cuda", "xpu"), help="default: cuda if there is one, else cpu")
     add(
         "--framework",
@@ -57,12 +66,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _select(filters: list[str], size: int) -> list[Case]:
-    cases = [
-        case
-        for module in (logsumexp, losses, sparse, signs, elementwise, chains, streaming)
-        for case in module.cases(size)
-    ]
+def _select(arguments: argparse.Namespace, size: int) -> list[Case]:
+    filters = arguments.filters
+    modules = logsumexp, losses, sparse, signs, elementwise, chains, streaming
+    if arguments.sweep is None:
+        cases = [case for module in modules for case in module.cases(size)]
+    else:
+        cases = list(sweep.cases(size, arguments.seed, arguments.sweep))
 
     def matches(case: Case, words: str) -> bool:
         own = f"{case.family} {case.title}".lower().replace(",", "").split()
@@ -129,7 +139,7 @@ def _progress(step: str, who: str) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
     size = arguments.megabytes << 20
-    cases = _select(arguments.filters, size)
+    cases = _select(arguments, size)
     if arguments.list:
         print("\n".join(f"{case.family}: {case.title}" for case in cases))
         return 0
@@ -163,6 +173,8 @@ def run(arguments: argparse.Namespace) -> int:
         show(report.row(results[-1]))
     for line in report.summary(results):
         show(line)
+    if arguments.sweep is not None:
+        show("\n".join(report.worst(results)))
 
     if arguments.json:
         setup = {

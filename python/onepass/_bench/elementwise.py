@@ -12,7 +12,7 @@ from .. import _elementwise as _elementwise_functions
 from .case import ITEM_BYTES, Case, Data, Job, with_out
 
 # Each formula over a NumPy-like namespace, and in NumExpr's words.
-_FORMULAS: dict[str, tuple[Callable[..., Any], str]] = {
+FORMULAS: dict[str, tuple[Callable[..., Any], str]] = {
     "add": (lambda xp, a, b: a + b, "a + b"),
     "subtract": (lambda xp, a, b: a - b, "a - b"),
     "multiply": (lambda xp, a, b: a * b, "a * b"),
@@ -25,7 +25,7 @@ _FORMULAS: dict[str, tuple[Callable[..., Any], str]] = {
     "sigmoid": (lambda xp, a: 1 / (1 + xp.exp(-a)), "1 / (1 + exp(-a))"),
     "relu": (lambda xp, a: xp.maximum(a, 0), "where(a < 0, 0, a)"),
 }
-_BINARY = tuple(_FORMULAS)[:6]
+BINARY = tuple(FORMULAS)[:6]
 _CHECKED = 1000
 
 
@@ -47,10 +47,10 @@ def _operands(data: Data, dtype: str, form: str) -> tuple[Any, ...]:
 
 
 def _elementwise(name: str, dtype: str, form: str = "") -> Case:
-    formula, expression = _FORMULAS[name]
+    formula, expression = FORMULAS[name]
 
     def make(data: Data) -> Job:
-        inputs = _operands(data, dtype, form)[: 2 if name in _BINARY else 1]
+        inputs = _operands(data, dtype, form)[: 2 if name in BINARY else 1]
         if name == "log":
             inputs = (abs(inputs[0]) + 0.01,)
         to_float64 = data.library.to_float64
@@ -118,7 +118,7 @@ def cases(size: int) -> Iterator[Case]:
         yield with_out(_cast(dtype, target))
     yield _cast("float32", "float16", 1000)
     for dtype in ("float32", "bfloat16"):
-        for name in _FORMULAS:
+        for name in FORMULAS:
             yield _elementwise(name, dtype)
         for name in ("add", "divide"):
             yield with_out(_elementwise(name, dtype))

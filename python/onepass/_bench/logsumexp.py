@@ -11,7 +11,7 @@ from .._logsumexp import logsumexp
 from .case import ITEM_BYTES, Case, Data, Job
 
 
-def _by_hand(xp: Any, x: Any, axis: int) -> Any:
+def by_hand(xp: Any, x: Any, axis: int) -> Any:
     top = x.max(axis, keepdims=True)
     return xp.log(xp.exp(x - top).sum(axis)) + top.squeeze(axis)
 
@@ -29,7 +29,7 @@ def _case(name: str, dtype: str, shape: tuple[int, ...], axis: int) -> Case:
             few = slice(-max(1, min(16, (1 << 18) // x.shape[axis])), None)
             part = x[tuple(slice(None) if i == axis else few for i in range(x.ndim))]
             to_float64 = data.library.to_float64
-            return to_float64(result[(few,) * (x.ndim - 1)]), _by_hand(np, to_float64(part), axis)
+            return to_float64(result[(few,) * (x.ndim - 1)]), by_hand(np, to_float64(part), axis)
 
         def special(module: str) -> Any:
             return lambda xp, x: importlib.import_module(module).logsumexp(x, axis)
@@ -38,8 +38,8 @@ def _case(name: str, dtype: str, shape: tuple[int, ...], axis: int) -> Case:
             "torch": lambda xp, x: xp.logsumexp(x, axis),
             "torch.compile": lambda xp, x: xp.logsumexp(x, axis),
             "jax": special("jax.scipy.special"),
-            "cupy": lambda xp, x: _by_hand(xp, x, axis),
-            "numpy": lambda xp, x: _by_hand(xp, x, axis),
+            "cupy": lambda xp, x: by_hand(xp, x, axis),
+            "numpy": lambda xp, x: by_hand(xp, x, axis),
             "scipy": special("scipy.special"),
         }
         least_bytes = (count + count // x.shape[axis]) * ITEM_BYTES[dtype]

@@ -59,7 +59,7 @@ def _liger_logprobs(xp: Any, logits: Any, labels: Any) -> Any:
     return loss.apply(logits, labels, None, -100, 0.0, 0.0, "none")[0]
 
 
-def _tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
+def tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
     """`mode` is empty, +entropy, +backward or backward."""
 
     def make(data: Data) -> Job:
@@ -115,12 +115,12 @@ def _tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
 def cases(size: int) -> Iterator[Case]:
     for dtype, width in (("bfloat16", 50257), ("bfloat16", 151936), ("float32", 32000)):
         for mode in ("", "+entropy", "+backward"):
-            yield _tokens(mode, dtype, width)
-        yield with_out(_tokens("backward", dtype, width))
+            yield tokens(mode, dtype, width)
+        yield with_out(tokens("backward", dtype, width))
     for dtype in ("bfloat16", "float32"):
         for width in (8, 100, 1024, 8192, 50257, 262144):
             yield _softmax("softmax", dtype, width)
         yield _softmax("log_softmax", dtype, 128256)
     for rows in (1, 8):
-        yield _tokens("", "bfloat16", 128000, rows)
+        yield tokens("", "bfloat16", 128000, rows)
         yield _softmax("softmax", "bfloat16", 128000, rows)

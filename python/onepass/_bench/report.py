@@ -42,6 +42,11 @@ def summary(results: list[Result]) -> list[str]:
     return lines
 
 
+def worst(results: list[Result], count: int = 10) -> list[str]:
+    ranked = sorted((r for r in results if r.speedup), key=lambda r: r.speedup or 0)
+    return ["", "the lowest ratios:", *map(row, ranked[:count])]
+
+
 def to_json(setup: dict[str, Any], results: list[Result]) -> str:
     rows = [
         dataclasses.asdict(r)

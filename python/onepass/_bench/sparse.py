@@ -65,7 +65,7 @@ def _checker(
     return check
 
 
-def _segments(
+def segments(
     given: str, degrees: str, heads: int, dtype: str, backward: bool = False, entries: int = 0
 ) -> Case:
     """`given` is ptr, or for shuffled entries, index or Segments."""
@@ -167,14 +167,14 @@ def cases(size: int) -> Iterator[Case]:
     for backward in (False, True):
         for degrees in large:
             for heads in (1, 8):
-                yield _segments("ptr", degrees, heads, "float32", backward)
+                yield segments("ptr", degrees, heads, "float32", backward)
         for heads, dtype in ((3, "float32"), (16, "float32"), (1, "bfloat16"), (8, "bfloat16")):
-            yield _segments("ptr", "heavy-tailed", heads, dtype, backward)
+            yield segments("ptr", "heavy-tailed", heads, dtype, backward)
         for given in ("index", "Segments"):
             for degrees in large[:4]:
                 for heads in (1, 8):
-                    yield _segments(given, degrees, heads, "float32", backward)
-            yield _segments(given, "citations", 8, "float32", backward, _CORA_EDGES)
+                    yield segments(given, degrees, heads, "float32", backward)
+            yield segments(given, "citations", 8, "float32", backward, _CORA_EDGES)
     for layout in ("COO", "CSR"):
         for axis in (1, 0):
             yield _matrix(layout, axis)
