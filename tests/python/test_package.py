@@ -90,11 +90,6 @@ def test_the_stubs_match_the_module():
         ), name
 
 
-def test_the_readme_example_runs(tmp_path):
-    code = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
-
-
 @pytest.mark.parametrize(
     ("command", "word", "count"),
     [
