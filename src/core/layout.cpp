@@ -54,7 +54,10 @@ View::View(const void* data, DType dtype, const Dims& shape, const Dims& strides
       device(device),
       shape(shape) {
   for (const int64_t stride : strides) {
-    byte_strides.push_back(static_cast<int64_t>(static_cast<uint64_t>(stride) * size_of(dtype)));
+    // One that overflows is refused later, by name, so it must not pass for a small one.
+    int64_t bytes = 0;
+    byte_strides.push_back(__builtin_mul_overflow(stride, size_of(dtype), &bytes) ? largest<int64_t>
+                                                                                  : bytes);
   }
 }
 

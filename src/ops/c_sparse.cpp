@@ -25,6 +25,7 @@ class CPattern {
       fail(ErrorCode::value, c.function, "coordinates must have shape (axes, entries), got ",
            all.shape);
     }
+    Arguments(c.function).integers("coordinates", all);  // Its rows hide the stride between them.
     rows_.resize(shape.size(), drop_axes(all, 1));
     for (int i = 0; i < shape.size() && all.data != nullptr; ++i)
       rows_[i].data += i * all.byte_strides[0];

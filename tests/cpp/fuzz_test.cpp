@@ -182,7 +182,8 @@ onepass_status call_segments(Arrays& a, const onepass_context* context) {
 
 onepass_status call_sparse(Arrays& a, const onepass_context* context) {
   const int64_t entries = random_int(0, 12), side = 90, axis = usually(random_int(-2, 1));
-  const int64_t shape[] = {usually(side), usually(side)};
+  // It must have a number for each row of any coordinates.
+  const int64_t shape[max_rank] = {usually(side), usually(side)};
   Numbers places = numbers_below(2 * entries, side);
   std::sort(places.begin(), places.begin() + entries);
   const bool coo = random_int(0, 1) == 0;
