@@ -178,6 +178,51 @@ ONEPASS_API onepass_status onepass_unpack_signs(const DLTensor* bits, double sca
                                                 const DLTensor* out,
                                                 const onepass_context* context);
 
+typedef struct onepass_carry {
+  const DLTensor* values;
+  const DLTensor* scale;
+} onepass_carry;
+
+typedef struct onepass_signs {
+  const DLTensor* bits;
+  const DLTensor* scales;
+} onepass_signs;
+
+typedef struct onepass_frozen_adam {
+  const DLTensor* exp_avg;
+  const DLTensor* exp_avg_sq;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  int64_t warmup_steps;
+  int64_t step;
+} onepass_frozen_adam;
+
+ONEPASS_API onepass_status onepass_compress_signs(const DLTensor* x, const onepass_carry* carry,
+                                                  const onepass_signs* out,
+                                                  const onepass_context* context);
+ONEPASS_API onepass_status onepass_carried_error(const onepass_carry* carry, const DLTensor* out,
+                                                 const onepass_context* context);
+/* `exp_avg_sq` is null unless the signs come from onepass_compress_momentum. */
+ONEPASS_API onepass_status onepass_average_signs(const onepass_signs* signs,
+                                                 const DLTensor* exp_avg_sq,
+                                                 const onepass_carry* carry,
+                                                 const onepass_signs* out,
+                                                 const onepass_context* context);
+ONEPASS_API onepass_status onepass_expand_signs(const onepass_signs* signs, const DLTensor* out,
+                                                const onepass_context* context);
+ONEPASS_API onepass_status onepass_compress_momentum(const DLTensor* grad,
+                                                     const onepass_frozen_adam* adam,
+                                                     const onepass_carry* carry,
+                                                     const onepass_signs* out,
+                                                     const onepass_context* context);
+ONEPASS_API onepass_status onepass_apply_momentum(const onepass_signs* signs,
+                                                  const onepass_frozen_adam* adam,
+                                                  const DLTensor* weight,
+                                                  const onepass_context* context);
+
 ONEPASS_API onepass_status onepass_cast(const DLTensor* x, const DLTensor* out,
                                         const onepass_context* context);
 ONEPASS_API onepass_status onepass_copy(const DLTensor* x, const DLTensor* out,

@@ -10,34 +10,6 @@
 namespace onepass::python {
 namespace {
 
-nb::object py_pack_signs(nb::handle x, nb::handle out) {
-  Frame frame("pack_signs");
-  const View& input = frame.input("x", x);
-  const View& result = frame.result(out, {ceil_div(input.size(), 8)}, DType::uint8);
-  return frame.run([&](const Context& context) { pack_signs(input, result, context); });
-}
-
-nb::object py_unpack_signs(nb::handle bits, nb::handle count, nb::handle dtype, nb::handle scale,
-                           nb::handle out) {
-  Frame frame("unpack_signs");
-  const View& input = frame.input("bits", bits, Role::bytes);
-  const double magnitude = parse_number({frame.function, "scale"}, scale);
-  const std::optional<int64_t> wanted = parse_count({frame.function, "count"}, count);
-  if (wanted && *wanted > 8 * input.size()) {
-    fail(ErrorCode::value, frame.function, "count is ", *wanted, ", but bits holds only ",
-         8 * input.size());
-  }
-  Dims shape{wanted.value_or(8 * input.size())};
-  // `out` may have any shape, and then gives the count.
-  if (!out.is_none()) {
-    const View& given = frame.given_result(out);
-    if (given.size() == wanted.value_or(given.size())) shape = given.shape;
-  }
-  const View& result = frame.typed_result(out, shape, dtype, DType::float32);
-  return frame.run(
-      [&](const Context& context) { unpack_signs(input, magnitude, result, context); });
-}
-
 nb::dict py_info() {
   const Info facts = info();
   nb::list backends, devices;
@@ -78,16 +50,11 @@ void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Frameworks are kept to the end, and with them what they know.
   m.attr("__version__") = ONEPASS_VERSION;
 
-  m.def("is_plain", [](nb::handle x) { return is_plain(x, Asking::autocast_too); }, required("x"));
+  m.def(
+      "is_plain", [](nb::handle x) { return is_plain(x, Asking::autocast_too); }, required("x"));
   define_logsumexp(m);
   define_sparse(m);
-  m.def("pack_signs", py_pack_signs, required("x"), nb::kw_only(), optional("out"),
-        "One bit for each element, 1 unless x < 0, as a flat uint8 array in the order of "
-        "numpy.packbits.");
-  m.def(
-      "unpack_signs", py_unpack_signs, required("bits"), optional("count"), nb::kw_only(),
-      optional("dtype"), required("scale") = 1.0, optional("out"),
-      "+scale or -scale for each of the first count bits, as float32 unless dtype says otherwise.");
+  define_signs(m);
   define_update(m);
   define_elementwise(m);
   m.def("info", py_info, "The version, back ends, devices, instruction set and threads.");

@@ -20,6 +20,7 @@ double parse_number(Argument argument, nb::handle object);
 // Parts of the module, in files of their own.
 void define_elementwise(nb::module_& m);
 void define_logsumexp(nb::module_& m);
+void define_signs(nb::module_& m);
 void define_sparse(nb::module_& m);
 void define_update(nb::module_& m);
 

@@ -21,11 +21,13 @@ from ._elementwise import (
 from ._fuse import fuse
 from ._logsumexp import log_softmax, logsumexp, softmax, token_logprobs
 from ._segments import Segments, segment_log_softmax, segment_logsumexp, segment_softmax
+from ._signs import SignCompressor
 from ._sparse import sparse_log_softmax, sparse_softmax
 from ._split import SplitReport, split
 
 __all__ = [
     "Segments",
+    "SignCompressor",
     "SplitReport",
     "__version__",
     "add",

@@ -4,6 +4,7 @@
 #include "core/chain_task.h"
 #include "core/row_task.h"
 #include "core/segment_task.h"
+#include "core/sign_task.h"
 
 namespace onepass {
 
@@ -16,25 +17,6 @@ struct LogsumexpTask {
   View outer;
   View reduced;
   View inner;
-};
-
-// `bits` is flat in both.
-struct PackTask {
-  View x;
-  uint8_t* bits;
-};
-
-struct UnpackTask {
-  const uint8_t* bits;
-  double scale;
-  View out;
-};
-
-// Brings packed bits to or from a layout that is not flat. One of the two views is flat.
-struct CopyBytesTask {
-  View from;
-  View to;
-  int64_t count;
 };
 
 }  // namespace onepass

@@ -1,7 +1,5 @@
 // One pass each way, 64 elements to a word of bits. Values are handled as integers of their own
 // width, so nothing is converted.
-#include <array>
-
 #include "core/threads.h"
 #include "cpu/cpu.h"
 #include "cpu/runs.h"
@@ -10,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/signs.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/lanes-inl.h"
+#include "cpu/signs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
@@ -18,14 +16,6 @@ namespace {
 
 // These loops do little with each byte, so their ranges are longer than others'.
 constexpr int64_t grain = 4 * elements_per_task;
-
-// Masks have their first element in the lowest bit of each byte, packed signs in the highest.
-HWY_INLINE uint64_t reverse_each_byte(uint64_t word) {
-  constexpr uint64_t ones = ~uint64_t{0} / 0xFF;
-  word = (word >> 1 & 0x55 * ones) | (word & 0x55 * ones) << 1;
-  word = (word >> 2 & 0x33 * ones) | (word & 0x33 * ones) << 2;
-  return (word >> 4 & 0x0F * ones) | (word & 0x0F * ones) << 4;
-}
 
 template <class T>
 using BitsOf = hwy::SignedFromSize<sizeof(T)>;
@@ -64,46 +54,40 @@ void pack_range(const PackTask& task, int64_t begin, int64_t end) {
     uint8_t* bits = task.bits + position / 8;
     for (int64_t i = 0; i < count / 64; ++i, values += word_bytes, bits += 8) {
       prefetch_beyond(values, word_bytes);
-      const uint64_t word = little_endian(reverse_each_byte(sign_word<T>(values)));
-      std::memcpy(bits, &word, 8);
+      store_word(sign_word<T>(values), 64, bits);
     }
-    if (const int64_t rest = count % 64; rest > 0) {
-      const uint64_t kept = sign_word<T>(values) & ((uint64_t{1} << rest) - 1);
-      const uint64_t word = little_endian(reverse_each_byte(kept));
-      std::memcpy(bits, &word, ceil_div(rest, 8));
-    }
+    if (count % 64 > 0) store_word(sign_word<T>(values), count % 64, bits);
   }
 }
 
-// The 64 signs from any position on, the first in the lowest bit.
-HWY_INLINE uint64_t word_at(const uint8_t* bits, int64_t size, int64_t position) {
-  uint8_t padded[9] = {};
-  const int64_t first = position / 8;
-  const uint8_t* bytes = bits + first;
-  if (first + 9 > size) bytes = static_cast<uint8_t*>(std::memcpy(padded, bytes, size - first));
-  const auto raw = load_unaligned<uint64_t>(reinterpret_cast<const std::byte*>(bytes));
-  const uint64_t first_on_top = __builtin_bswap64(little_endian(raw));
-  const int64_t skipped = position % 8;
-  const uint64_t moved = first_on_top << skipped | uint64_t{bytes[8]} >> (8 - skipped);
-  return reverse_each_byte(__builtin_bswap64(moved));
-}
-
 template <class T, bool stream>
-void unpack_run(const UnpackTask& task, BitsOf<T> plus, int64_t position, int64_t count,
+void unpack_run(const uint8_t* bits, int64_t size, BitsOf<T> plus, int64_t position, int64_t count,
                 std::byte* out) {
   const Tag<BitsOf<T>> d;
   const auto set = Set(d, plus);
   const auto unset = Xor(set, SignBit(d));
-  const int64_t size = ceil_div(task.out.size(), 8);
-  const uint8_t* const bits = task.bits;
   for (int64_t i = 0; i < count; i += 64) {
     const uint64_t word = word_at(bits, size, position + i);
     HWY_UNROLL(8)
-    for (size_t lane = 0; lane < 64; lane += Lanes(d), out += Lanes(d) * sizeof(T)) {
-      const auto bytes = std::bit_cast<std::array<uint8_t, 8>>(little_endian(word >> lane));
-      store_bytes<stream>(d, IfThenElse(LoadMaskBits(d, bytes.data()), set, unset), out);
-    }
+    for (size_t lane = 0; lane < 64; lane += Lanes(d), out += Lanes(d) * sizeof(T))
+      store_bytes<stream>(d, IfThenElse(mask_of(d, word >> lane), set, unset), out);
   }
+}
+
+// Fills positions begin..end of `out`. `bits` starts at position `first`.
+void unpack_range(const uint8_t* bits, int64_t first, double scale, const View& out, int64_t begin,
+                  int64_t end) {
+  with_float_type(out.dtype, [&]<class T>(T) {
+    T plus{};
+    convert(source_of(&scale), sink_of(&plus), 1);
+    const auto no_limit = [](int64_t) { return largest<int64_t>; };
+    const auto produce = [&](int64_t position, int64_t count, Sink sink) {
+      const auto run = sink.stream ? unpack_run<T, true> : unpack_run<T, false>;
+      run(bits, ceil_div(end - first, 8), std::bit_cast<BitsOf<T>>(plus), position - first, count,
+          sink.data);
+    };
+    produce_runs(out, begin, end, worth_streaming(out), no_limit, produce);
+  });
 }
 
 }  // namespace
@@ -116,17 +100,19 @@ void pack(Call& call, const PackTask& task) {
 }
 
 void unpack(Call& call, const UnpackTask& task) {
-  with_float_type(task.out.dtype, [&]<class T>(T) {
-    T scale{};
-    convert(source_of(&task.scale), sink_of(&scale), 1);
-    const auto produce = [&](int64_t position, int64_t count, Sink sink) {
-      const auto run = sink.stream ? unpack_run<T, true> : unpack_run<T, false>;
-      run(task, std::bit_cast<BitsOf<T>>(scale), position, count, sink.data);
-    };
-    parallel_for(call, task.out.size(), grain, [&](int64_t begin, int64_t end) {
-      const auto no_limit = [](int64_t) { return largest<int64_t>; };
-      produce_runs(task.out, begin, end, worth_streaming(task.out), no_limit, produce);
-    });
+  parallel_for(call, task.out.size(), grain, [&](int64_t begin, int64_t end) {
+    unpack_range(task.bits, 0, task.scale, task.out, begin, end);
+  });
+}
+
+void expand(Call& call, const ExpandTask& task) {
+  const SignRows& in = task.in;
+  const auto expand_row = [&](int64_t row, int64_t begin, int64_t end) HWY_ATTR {
+    const float scale = saturate(load_unaligned<float>(in.scale_of(row)), task.limit);
+    unpack_range(in.bits_of(row), 8 * in.row_bytes * row, scale, task.out, begin, end);
+  };
+  parallel_for(call, task.out.size(), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for_each_row(in, begin, end, expand_row);
   });
 }
 
@@ -138,6 +124,7 @@ namespace onepass::cpu {
 
 void run(Call& call, const PackTask& task) { ONEPASS_DISPATCH(pack)(call, task); }
 void run(Call& call, const UnpackTask& task) { ONEPASS_DISPATCH(unpack)(call, task); }
+void run(Call& call, const ExpandTask& task) { ONEPASS_DISPATCH(expand)(call, task); }
 
 }  // namespace onepass::cpu
 #endif

@@ -1,6 +1,5 @@
-// One pass each way, through the elementwise loader. A thread's pack is half a byte of bits (a
-// quarter in double precision), so neighbours join theirs with a shuffle.
-#include "gpu/operand.h"
+// One pass each way, through the elementwise loader.
+#include "gpu/signs.h"
 
 namespace onepass::gpu {
 namespace {
@@ -8,7 +7,6 @@ namespace {
 template <class F, bool strided>
 struct PackKernel : KernelOf<F> {
   static constexpr int resident_blocks = strided ? 5 : 8;
-  static_assert(packs_per_thread <= 4, "a word holds one byte for each pack");
 
   int64_t count;
   uint8_t* bits;
@@ -16,36 +14,12 @@ struct PackKernel : KernelOf<F> {
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
-    constexpr int pack = pack_size<F>;
-    constexpr int lanes = 8 / pack;
     const Share<F> share(block.index(), block.thread(), count);
     typename ArrayOperand<F, strided>::Loaded loaded;
     Values<F> values;
     x.start(share, loaded);
     x.finish(share, loaded, values);
-
-    const int lane = block.thread() % lanes;
-    uint32_t negative = 0;
-    ONEPASS_UNROLL
-    for (int p = 0; p < packs_per_thread; ++p) {
-      ONEPASS_UNROLL
-      for (int i = 0; i < pack; ++i) {
-        if (values[p * pack + i] < 0) negative |= 0x80U >> i << 8 * p;
-      }
-    }
-    negative >>= lane * pack;
-    ONEPASS_UNROLL
-    for (int distance = 1; distance < lanes; distance *= 2)
-      negative |= block.shuffle_xor(negative, distance);
-
-    ONEPASS_UNROLL
-    for (int first = 0; first < packs_per_thread; first += lanes) {
-      const int p = first + lane;
-      const int64_t position = share.position(p) - lane * pack;
-      if (position >= count) continue;
-      const uint32_t present = 0xFF00U >> least(count - position, 8);
-      bits[position / 8] = static_cast<uint8_t>(~negative >> 8 * p & present);
-    }
+    write_signs(block, share, values, [&](int64_t byte) { return bits + byte; });
   }
 };
 
@@ -74,6 +48,31 @@ struct UnpackKernel : KernelOf<F> {
         values[p * pack + i] = (byte << skipped & 0x80U >> i) != 0 ? scale : -scale;
     }
     // Written past the cache, the result leaves the bits in it.
+    out.template write<true>(share, values);
+  }
+};
+
+template <class F, bool strided>
+struct ExpandKernel : KernelOf<F> {
+  static constexpr int resident_blocks = strided || sizeof(F) == 8 ? 4 : 6;
+
+  int64_t count;
+  RowsOfSigns in;
+  float limit;
+  ArrayOperand<F, strided> out;
+
+  template <class Block>
+  ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
+    constexpr int pack = pack_size<F>;
+    const Share<F> share(block.index(), block.thread(), count);
+    Values<F> values;
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs_per_thread; ++p) {
+      const PackOfSigns signs = in.read(share, p);
+      const F scale = saturate(signs.scale, limit);
+      ONEPASS_UNROLL
+      for (int i = 0; i < pack; ++i) values[p * pack + i] = signs.is_plus(i) ? scale : -scale;
+    }
     out.template write<true>(share, values);
   }
 };
@@ -114,6 +113,19 @@ void run(Call& call, const UnpackTask& task) {
                                        task.bits,
                                        static_cast<F>(task.scale),
                                        ArrayOperand<F, is_strided>(call, task.out)});
+  });
+}
+
+void run(Call& call, const ExpandTask& task) {
+  with_operand_kind(task.out.dtype, {&task.out}, [&](auto number, auto strided) {
+    using F = decltype(number);
+    constexpr bool is_strided = decltype(strided)::value;
+    const ExpandKernel<F, is_strided> kernel{{},
+                                             task.out.size(),
+                                             RowsOfSigns(task.in),
+                                             task.limit,
+                                             ArrayOperand<F, is_strided>(call, task.out)};
+    launch(call, ceil_div(kernel.count, Share<F>::tile), kernel);
   });
 }
 

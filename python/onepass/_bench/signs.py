@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._signs import SignCompressor
 from .case import ITEM_BYTES, Case, Data, Job, with_out
 
 _CHECKED = 8000
@@ -66,10 +67,48 @@ def _unpack(dtype: str, count: int = 0) -> Case:
     return Case("signs", "unpack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
 
 
+def _torch_compress(xp: Any, x: Any, error: Any) -> Any:
+    c = error.add_(x)
+    scale = xp.linalg.vector_norm(c) / len(c) ** 0.5
+    bits = _torch_pack(xp, c)
+    c.sub_(xp.where(c < 0, -scale, scale))
+    return bits, scale
+
+
+def _array_compress(xp: Any, x: Any, error: Any) -> Any:
+    c = x + error
+    scale, negative = xp.sqrt(c @ c / len(c)), c < 0
+    return xp.packbits(~negative), scale, c - xp.where(negative, -scale, scale)
+
+
+def _compress(dtype: str, count: int = 0) -> Case:
+    def make(data: Data) -> Job:
+        shape = (count or data.count("float32"),)
+        x, compressor = data.normal(shape, dtype), SignCompressor()
+        to_float64 = data.library.to_float64
+
+        def check(_: Any) -> tuple[Any, Any]:
+            c = to_float64(x[-_CHECKED:]) + to_float64(compressor.error[-_CHECKED:])
+            scale = float(compressor.compress(x)[1])
+            return to_float64(compressor.error[-_CHECKED:]), c - np.copysign(scale, c)
+
+        peers = {
+            **dict.fromkeys(("torch", "torch.compile"), _torch_compress),
+            **dict.fromkeys(("jax", "cupy", "numpy"), _array_compress),
+        }
+        inputs = x, data.normal(shape, "float32")  # The second is the peers' error.
+        least_bytes = len(x) * (ITEM_BYTES[dtype] + 8) + len(x) // 8
+        return Job(inputs, lambda x, _: compressor.compress(x), least_bytes, peers, check)
+
+    return Case("signs", "compress" + (f" of {count}" if count else ""), dtype, make, count > 0)
+
+
 def cases(size: int) -> Iterator[Case]:
     for dtype in ("float32", "bfloat16"):
         for case in (_pack(dtype), _unpack(dtype)):
             yield case
             yield with_out(case)
+        yield _compress(dtype)
     yield _pack("float32", 1000)
     yield _unpack("float32", 1000)
+    yield _compress("float32", 1000)

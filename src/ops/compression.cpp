@@ -1,0 +1,231 @@
+// Compression with error feedback, and the steps of the 1-bit all-reduce and of 1-bit Adam.
+#include <cmath>
+
+#include "core/plan.h"
+#include "onepass/signs.hpp"
+#include "ops/operation.h"
+
+namespace onepass {
+namespace {
+
+// Also keeps the arrays that a call writes apart from all of its others.
+class SignArguments : public Arguments {
+ public:
+  using Arguments::Arguments;
+
+  void values(const char* name, const View& view, bool written) {
+    floats(name, view);
+    use(name, view, written);
+  }
+
+  void singles(const char* name, const View& view, bool written) {
+    if (view.dtype != DType::float32)
+      fail(ErrorCode::type, function, name, " must be float32, got ", view.dtype);
+    values(name, view, written);
+  }
+
+  void size(const char* name, const View& view, int64_t wanted) const {
+    if (view.size() != wanted) reject(name, " must have size ", wanted, ", got shape ", view.shape);
+  }
+
+  View state(const char* name, const View& view, int64_t count, bool written = true) {
+    singles(name, view, written);
+    size(name, view, count);
+    View flat = merged(view);
+    if (count > 1 && !is_flat(flat)) {
+      reject(name, " must be in row-major order without gaps, got byte strides ",
+             view.byte_strides);
+    }
+    return flat;
+  }
+
+  // `count` signs lie in all rows together, or else in each.
+  SignRows signs(const Signs& signs, int64_t count, bool together, bool written) {
+    const char* const bits_name = written ? "out.bits" : "signs.bits";
+    const char* const scales_name = written ? "out.scales" : "signs.scales";
+    const View& bits = signs.bits;
+    bytes(bits_name, bits);
+    if (bits.rank() != 1 && (bits.rank() != 2 || bits.shape[0] == 0))
+      reject(bits_name, " must have shape (bytes,) or (rows, bytes) with rows, got ", bits.shape);
+    if (bits.shape.back() > 1 && bits.byte_strides.back() != 1)
+      reject(bits_name, " must have no gaps in a row, got byte strides ", bits.byte_strides);
+    const int64_t rows = bits.rank() == 2 ? bits.shape[0] : 1;
+    if (const int64_t room = 8 * bits.shape.back() * (together ? rows : 1); room < count)
+      reject(bits_name, " holds ", room, " signs", together ? "" : " a row", ", and not ", count);
+    use(bits_name, bits, written);
+    if (signs.scales.rank() > 1)
+      reject(scales_name, " must have at most one dimension, got shape ", signs.scales.shape);
+    singles(scales_name, signs.scales, written);
+    size(scales_name, signs.scales, rows);
+    return {.rows = rows,
+            .row_bytes = bits.shape.back(),
+            .bits = array_of<uint8_t>(bits),
+            .scales = signs.scales.data,
+            .bits_pitch = bits.byte_strides[0],
+            .scales_pitch = rows > 1 ? signs.scales.byte_strides[0] : 0};
+  }
+
+  View carry(const Carry& carry, bool written = true) {
+    state("carry.scale", carry.scale, 1, written);
+    return state("carry.values", carry.values, carry.values.size(), written);
+  }
+
+  void fits(const char* name, const View& view, const View& carried) const {
+    if (view.size() == carried.size()) return;
+    reject(name, " has ", view.size(), " elements, but the carried error has ", carried.size());
+  }
+
+  Compression compression(const Carry& given, const Signs& out) {
+    const View carried = carry(given);
+    return {carried, given.scale.data, signs(out, carried.size(), true, true)};
+  }
+
+  Moments moments(const FrozenAdam& adam, int64_t count) {
+    for (const auto& [name, value] : {std::pair("lr", adam.lr), std::pair("eps", adam.eps),
+                                      std::pair("weight_decay", adam.weight_decay)}) {
+      if (!(value >= 0 && value <= largest<float>))
+        reject(name, " must be finite and not negative, got ", value);
+    }
+    for (const double beta : {adam.beta1, adam.beta2}) {
+      if (!(beta >= 0 && beta < 1)) reject("betas must be from 0 to below 1, got ", beta);
+    }
+    if (adam.warmup_steps < 1 || adam.step <= adam.warmup_steps) {
+      reject("step must follow at least one step of warm-up, got step ", adam.step, " after ",
+             adam.warmup_steps);
+    }
+    const auto bias = [](double beta, int64_t steps) {
+      return 1 - std::pow(beta, static_cast<double>(steps));
+    };
+    return {state("exp_avg", adam.exp_avg, count),
+            state("exp_avg_sq", adam.exp_avg_sq, count),
+            {.beta1 = static_cast<float>(adam.beta1),
+             .rest1 = static_cast<float>(1 - adam.beta1),
+             .beta2 = static_cast<float>(adam.beta2),
+             .correction = static_cast<float>(1 / bias(adam.beta2, adam.warmup_steps)),
+             .eps = static_cast<float>(adam.eps),
+             .kept = static_cast<float>(1 - adam.lr * adam.weight_decay),
+             .step = static_cast<float>(adam.lr / bias(adam.beta1, adam.step))}};
+  }
+
+ private:
+  struct Use {
+    const char* name;
+    const View* view;
+    bool written;
+  };
+
+  void use(const char* name, const View& view, bool written) {
+    if (written && overlaps_itself(view)) reject(name, " has elements that share memory");
+    for (const Use& other : std::span(uses_, used_)) {
+      if ((written || other.written) && may_overlap(view, *other.view))
+        reject(name, " shares memory with ", other.name);
+    }
+    uses_[used_++] = {name, &view, written};
+  }
+
+  Use uses_[7];
+  size_t used_ = 0;
+};
+
+// The kernels compute in float32, and read nothing wider.
+View narrowed(Operation& operation, const View& x) {
+  if (x.dtype != DType::float64) return merged(x);
+  const View copy = operation.take(DType::float32, x.shape);
+  convert(operation, x, copy);
+  return merged(copy);
+}
+
+// The scale of no elements is 0.
+template <class MakeTask>
+void compress(const Arguments& arguments, const Carry& carry, const Signs& out,
+              const Context& context, const MakeTask& make_task) {
+  execute(arguments, context, [&](Operation& operation) {
+    if (carry.values.size() > 0) return operation.run(make_task(operation));
+    fill(operation, 0, carry.scale);
+    fill(operation, 0, out.scales);
+  });
+}
+
+float largest_of(DType dtype) {
+  return dtype == DType::float16    ? 0x1.FFCp15F
+         : dtype == DType::bfloat16 ? 0x1.FEp127F
+                                    : largest<float>;
+}
+
+}  // namespace
+
+void compress_signs(const View& x, const Carry& carry, const Signs& out, const Context& context) {
+  SignArguments arguments("compress_signs");
+  arguments.values("x", x, false);
+  arguments.fits("x", x, carry.values);
+  const Compression compression = arguments.compression(carry, out);
+  compress(arguments, carry, out, context, [&](Operation& operation) {
+    return CompressTask{narrowed(operation, x), compression};
+  });
+}
+
+// Compressing zeros turns a copy of the carry into its error.
+void carried_error(const Carry& carry, const View& out, const Context& context) {
+  SignArguments arguments("carried_error");
+  const View carried = arguments.carry(carry, false);
+  arguments.values("out", out, true);
+  arguments.fits("out", out, carried);
+  execute(arguments, context, [&](Operation& operation) {
+    if (out.size() == 0) return;
+    const View values = operation.take(DType::float32, carried.shape);
+    const View scale = operation.take(DType::float32, carry.scale.shape);
+    const View zero = operation.take(DType::float32, {});
+    const int64_t bytes = ceil_div(out.size(), 8);
+    const SignRows unused{1, bytes, operation.take<uint8_t>(bytes), scale.data, 0, 0};
+    convert(operation, carried, values);
+    convert(operation, carry.scale, scale);
+    fill(operation, 0, zero);
+    operation.run(CompressTask{broadcast_to(zero, values.shape), {values, scale.data, unused}});
+    convert(operation, View(values.data, values.dtype, out.shape, values.device), out);
+  });
+}
+
+void average_signs(const Signs& signs, const std::optional<View>& exp_avg_sq, const Carry& carry,
+                   const Signs& out, const Context& context) {
+  SignArguments arguments("average_signs");
+  const Compression compression = arguments.compression(carry, out);
+  const int64_t count = carry.values.size();
+  const AverageTask task{
+      arguments.signs(signs, count, false, false),
+      exp_avg_sq ? arguments.state("exp_avg_sq", *exp_avg_sq, count, false) : View(), compression};
+  compress(arguments, carry, out, context, [&](Operation&) { return task; });
+}
+
+void expand_signs(const Signs& signs, const View& out, const Context& context) {
+  SignArguments arguments("expand_signs");
+  arguments.values("out", out, true);
+  const SignRows rows = arguments.signs(signs, out.size(), true, false);
+  execute(arguments, context, [&](Operation& operation) {
+    if (out.size() > 0) operation.run(ExpandTask{rows, largest_of(out.dtype), merged(out)});
+  });
+}
+
+void compress_momentum(const View& grad, const FrozenAdam& adam, const Carry& carry,
+                       const Signs& out, const Context& context) {
+  SignArguments arguments("compress_momentum");
+  arguments.values("grad", grad, false);
+  arguments.fits("grad", grad, carry.values);
+  const Moments moments = arguments.moments(adam, grad.size());
+  const Compression compression = arguments.compression(carry, out);
+  compress(arguments, carry, out, context, [&](Operation& operation) {
+    return MomentumTask{narrowed(operation, grad), moments, compression};
+  });
+}
+
+void apply_momentum(const Signs& signs, const FrozenAdam& adam, const View& weight,
+                    const Context& context) {
+  SignArguments arguments("apply_momentum");
+  arguments.singles("weight", weight, true);
+  const DescendTask task{arguments.signs(signs, weight.size(), true, false),
+                         arguments.moments(adam, weight.size()), merged(weight)};
+  execute(arguments, context, [&](Operation& operation) {
+    if (weight.size() > 0) operation.run(task);
+  });
+}
+
+}  // namespace onepass
