@@ -182,7 +182,7 @@ struct CompressKernel : KernelOf<> {
 template <bool strided>
 struct ArraySource {
   static constexpr bool sleeps = false;
-  static constexpr int resident_blocks = strided ? 3 : 4;
+  static constexpr int resident_blocks = 4;
 
   ArrayOperand<float, strided> array;
 

@@ -80,7 +80,10 @@ ONEPASS_LANES_FN V propose_step(const MomentumRates& rates, float share, V grad,
                                 V& variance) {
   // About the longest step of exact Adam. A variance that was frozen too low would allow any.
   constexpr float longest = 3;
-  const V fresh = Min(Mul(Mul(grad, splat<V>(share)), grad), splat<V>(largest<float>));
+  // Noise peaks at two to three standard deviations.
+  constexpr float variance_per_peak = 0.25F;
+  const V fresh =
+      Min(Mul(Mul(grad, splat<V>(share * variance_per_peak)), grad), splat<V>(largest<float>));
   const V peak = Max(Max(Mul(variance, splat<V>(-rates.beta2)), fresh), splat<V>(least_variance));
   variance = IfThenElse(And(Lt(variance, splat<V>(0)), is_finite(grad)), Neg(peak), variance);
   const V next = MulAdd(mean, splat<V>(rates.beta1), Mul(grad, splat<V>(rates.rest1)));

@@ -258,7 +258,7 @@ TEST_CASE("compress_momentum: bounded steps, votes, and peaks for weights that w
       for (int64_t i = 0; i < count; ++i) {
         const double g = grad.values[i];
         double& variance = variances[i];
-        if (variance < 0) variance = std::min(0.9 * variance, -g * g / 3);
+        if (variance < 0) variance = std::min(0.9 * variance, -g * g / (4 * 3));
         const double step = (0.8 * adam.mean.values[i] + 0.2 * g) / Adam::size_for(variance);
         if (variance == 0) {
           sent[i] = -std::abs(g);

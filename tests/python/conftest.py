@@ -4,6 +4,7 @@ ONEPASS_TEST_KINDS=torch-cuda,cupy names the kinds instead; one that is absent t
 """
 
 import contextlib
+import functools
 import importlib.util
 import os
 
@@ -105,6 +106,19 @@ def kind(request):
     is_jax = request.param.startswith("jax")
     with importlib.import_module("jax").enable_x64() if is_jax else contextlib.nullcontext():
         yield Kind(request.param)
+
+
+@pytest.fixture(scope="session")
+def processes(tmp_path_factory):
+    started = importlib.import_module("ranks").Processes(lambda: tmp_path_factory.mktemp("ranks"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def on_ranks(kind, processes):
+    """on_ranks(size, function, *arguments) runs the function on the kind's device."""
+    return functools.partial(processes.run, kind.device)
 
 
 @pytest.fixture

@@ -1,0 +1,269 @@
+"""The 1-bit all-reduce: of one tensor, and as a hook of DistributedDataParallel."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
+
+from .. import _core
+from .._elementwise import divide
+from .._frameworks import FLOATS, dtype_name
+from ._distributed import is_sharded
+from ._exchange import (
+    WARMUP_STEPS,
+    Carries,
+    Exchange,
+    Ranks,
+    checked_steps,
+    drop_unless_finite,
+    sent,
+)
+from ._one_bit_saved import Saved, header
+
+
+class OneBitState:
+    """What compressed_all_reduce carries for one tensor, or one_bit_hook for one model.
+
+    The first `warmup_steps` reductions are exact: by default 100 with the hook, and none with
+    compressed_all_reduce. `steps` counts all so far. Each rank saves and loads its own state.
+    """
+
+    def __init__(self, group: Any = None, warmup_steps: int | None = None) -> None:
+        self._ranks = Ranks("OneBitState", group)
+        self.warmup_steps = self._checked(warmup_steps)
+        self.steps = 0
+        self._carries: list[Carries] = []  # In the order in which the tensors were first met.
+        self._forget_use()
+
+    def _checked(self, steps: Any) -> int | None:
+        return None if steps is None else checked_steps(self._ranks.owner, steps, 0)
+
+    def _forget_use(self) -> None:
+        self._places: dict[Any, int] = {}
+        self._exchanges: dict[int, tuple[list[int], Exchange]] = {}
+        self._round = _Round()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps", "_carries")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_use()
+
+    def state_dict(self) -> dict[str, Any]:
+        """As with a module, the tensors are the state's own and not copies."""
+        return {
+            **header(self._ranks, self.steps, self.warmup_steps),
+            "sizes": self._sizes(),
+            "carries": [dict(own) for own in self._carries],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """From another rank or world size, it resets the carried errors and warns."""
+        ranks = self._ranks
+        saved = Saved(ranks, state_dict, ("sizes", "carries"))
+        warmup_steps, sizes = self._checked(saved.warmup_steps), state_dict["sizes"]
+        if len(sizes) != len(state_dict["carries"]):
+            raise saved.misfit("does not have one error for each tensor")
+        if self._places and sizes and sizes != self._sizes():
+            raise saved.misfit("is for tensors of other sizes than those this state is used with")
+        carries = [
+            saved.copies(f"tensor {i}", own, ranks.carried_shapes(size))
+            if saved.keeps_errors
+            else ranks.new_carries(size, torch.device("cpu"))
+            for i, (size, own) in enumerate(zip(sizes, state_dict["carries"], strict=True))
+        ]
+        saved.warn_of_reset()
+        if self._places:  # It stays with its tensors, whose buckets may have a new order by now.
+            for own, loaded in zip(
+                self._carries, carries or [{}] * len(self._carries), strict=True
+            ):
+                for key, array in own.items():
+                    array.copy_(loaded[key]) if loaded else array.zero_()
+        else:
+            self._carries = carries
+        self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round()
+
+    def _sizes(self) -> list[int]:
+        return [len(own["sent"]) for own in self._carries]
+
+    def _locate(
+        self,
+        function: str,
+        keys: Sequence[Any],
+        tensors: Sequence[Tensor],
+        warmup: int,
+        grows: bool,
+    ) -> list[int]:
+        """Where the tensors' errors are. Tensors that are new are first compared across ranks."""
+        is_new = any(key not in self._places for key in keys)
+        new = iter(range(len(self._places), sys.maxsize))
+        places = [self._places[key] if key in self._places else next(new) for key in keys]
+        if max(places) >= len(self._carries) and not grows:
+            raise ValueError(
+                f"{function}: the state was first used with other tensors. Each tensor, or each "
+                "model, needs a OneBitState of its own"
+            )
+        if is_new:
+            self._ranks.agree(tensors, self.steps, warmup)
+        for place, tensor in zip(places, tensors, strict=True):
+            if place < len(self._carries) and len(self._carries[place]["sent"]) != tensor.numel():
+                raise ValueError(
+                    f"{function}: a tensor has {tensor.numel()} elements, but the state carries "
+                    f"an error of {len(self._carries[place]['sent'])} for it"
+                )
+        if is_new:
+            for place, tensor in zip(places, tensors, strict=True):
+                if place == len(self._carries):
+                    self._carries.append(self._ranks.new_carries(tensor.numel(), tensor.device))
+                own = self._carries[place]
+                own.update({key: array.to(tensor.device) for key, array in own.items()})
+            self._places.update(zip(keys, places, strict=True))
+        return places
+
+    def _start(self, slot: int, places: list[int], tensors: Sequence[Tensor]) -> "_Transfer":
+        if slot not in self._exchanges or self._exchanges[slot][0] != places:
+            sizes = [tensor.numel() for tensor in tensors]
+            self._exchanges[slot] = places, Exchange(self._ranks, sizes, tensors[0].device)
+        return _Transfer(self._exchanges[slot][1], [self._carries[i] for i in places], tensors)
+
+    def _warmup(self, default: int) -> int:
+        return default if self.warmup_steps is None else self.warmup_steps
+
+
+class _Transfer:
+    """Some tensors on their way."""
+
+    def __init__(
+        self, exchange: Exchange, carries: list[Carries], tensors: Sequence[Tensor]
+    ) -> None:
+        self.exchange, self.carries, self._tensors = exchange, carries, tensors
+        for tensor, own, signs in zip(tensors, carries, exchange.signs, strict=True):
+            _core.compress_signs(tensor, sent(own), signs)
+        exchange.scatter()
+
+    def average(self) -> None:
+        self.exchange.average(self.carries)
+
+    def finish(self) -> None:
+        self.exchange.wait()
+        for tensor, signs in zip(self._tensors, self.exchange.signs, strict=True):
+            _core.expand_signs(signs, tensor)
+        self._tensors = ()
+
+
+class _Round:
+    """The buckets of one backward pass.
+
+    Ranks must start collectives in one order, which callbacks on the group's threads would not
+    keep. So a bucket's all-gather starts when the next bucket arrives, and the last finishes all.
+    """
+
+    def __init__(self) -> None:
+        self.last_index = sys.maxsize
+        self.is_first = False
+        self._started: list[_Transfer] = []
+        self._due: list[tuple[_Transfer, torch.futures.Future[Tensor], Tensor]] = []
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._due
+
+    def add(self, transfer: _Transfer, buffer: Tensor) -> torch.futures.Future[Tensor]:
+        if self._due:
+            self._due[-1][0].average()
+        future: torch.futures.Future[Tensor]
+        future = torch.futures.Future(devices=None if buffer.is_cpu else [buffer.device])
+        self._started.append(transfer)
+        self._due.append((transfer, future, buffer))
+        return future
+
+    def finish(self) -> None:
+        due, self._due = self._due, []
+        if not due:
+            return
+        due[-1][0].average()
+        for transfer, future, buffer in due:
+            transfer.finish()
+            future.set_result(buffer)
+        drop_unless_finite(
+            [transfer.exchange for transfer in self._started],
+            [own for transfer in self._started for own in transfer.carries],
+        )
+
+
+def _check(function: str, name: str, tensor: Any, state: Any) -> None:
+    if not isinstance(state, OneBitState):
+        raise TypeError(f"{function}: state must be a OneBitState, got {type(state).__name__}")
+    if not isinstance(tensor, Tensor) or is_sharded(tensor):
+        raise TypeError(f"{function}: {name} must be a plain tensor, got {type(tensor).__name__}")
+    if tensor.layout != torch.strided or dtype_name(tensor.dtype) not in FLOATS:
+        got = tensor.dtype if tensor.layout == torch.strided else tensor.layout
+        raise TypeError(f"{function}: {name} must be dense {', '.join(FLOATS)}, got {got}")
+
+
+def _start_exact(tensor: Tensor, out: Tensor, ranks: Ranks) -> Any:
+    """Divides first, so that the sum of 16-bit values does not overflow."""
+    divide(tensor, ranks.size, out=out)
+    return dist.all_reduce(out, group=ranks.group, async_op=True)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def compressed_all_reduce(tensor: Tensor, state: OneBitState) -> Tensor:
+    """Replaces the tensor with the same approximate mean on all ranks, and returns it.
+
+    What a call loses is added to the next, so each tensor needs a state of its own.
+    """
+    function = "compressed_all_reduce"
+    _check(function, "tensor", tensor, state)
+    x = tensor.detach()
+    if x.numel() > 0 and any(
+        n > 1 and step == 0 for n, step in zip(x.shape, x.stride(), strict=True)
+    ):
+        raise ValueError(f"{function}: tensor has elements that share memory: strides {x.stride()}")
+    warmup = state._warmup(0)
+    places = state._locate(function, [None], [x], warmup, grows=not state._carries)
+    if x.device != (device := state._carries[0]["sent"].device):
+        raise ValueError(f"{function}: tensor is on {x.device}, but the state is on {device}")
+    if state.steps < warmup:
+        mean = x if x.is_contiguous() else x.new_empty(x.shape)
+        _start_exact(x, mean, state._ranks).wait()
+        x.copy_(mean)
+    else:
+        transfer = state._start(0, places, [x])
+        transfer.average()
+        transfer.finish()
+        drop_unless_finite([transfer.exchange], transfer.carries)
+    state.steps += 1
+    return tensor
+
+
+def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future[Tensor]:
+    """For DistributedDataParallel.register_comm_hook(OneBitState(), one_bit_hook)."""
+    function = "one_bit_hook"
+    buffer = bucket.buffer()
+    _check(function, "a gradient", buffer, state)
+    # A pass is told by its start, because DDP may skip the last bucket as unused.
+    if bucket.index() <= state._round.last_index:
+        state._round = _Round()
+        state._round.is_first = not state._carries
+        state.steps += 1
+    current = state._round
+    current.last_index = bucket.index()
+    gradients, warmup = bucket.gradients(), state._warmup(WARMUP_STEPS)
+    places = state._locate(function, bucket.parameters(), gradients, warmup, current.is_first)
+    if state.steps <= warmup:
+        summed = _start_exact(buffer, buffer, state._ranks).get_future()
+        mean: torch.futures.Future[Tensor] = summed.then(lambda done: done.value()[0])
+        return mean
+    # For the same reason, the end of the pass finishes what is due. DDP's wait comes after that.
+    if current.is_idle and not bucket.is_last() and torch._C._current_graph_task_id() >= 0:
+        torch.autograd.Variable._execution_engine.queue_callback(current.finish)
+    future = current.add(state._start(bucket.index(), places, gradients), buffer)
+    if bucket.is_last():
+        current.finish()
+    return future
