@@ -25,20 +25,21 @@ REPORTS = 15
 
 
 def prepare(
-    method: str, model: torch.nn.Module, warmup: int
+    method: str, model: torch.nn.Module, warmup: int | None
 ) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+    given = {} if warmup is None else {"warmup_steps": warmup}
     if method == "adam":
-        return model, OneBitAdam(model.parameters(), lr=3e-3, warmup_steps=warmup)
+        return model, OneBitAdam(model.parameters(), lr=3e-3, **given)
     wrapped = DistributedDataParallel(model)
     if method == "hook":
-        wrapped.register_comm_hook(OneBitState(warmup_steps=warmup), one_bit_hook)
+        wrapped.register_comm_hook(OneBitState(**given), one_bit_hook)
     elif method == "bf16":
         # Under its own name, DDP refuses this hook in a build without NCCL.
         wrapped.register_comm_hook(
             None, lambda _, bucket: default_hooks.bf16_compress_hook(_, bucket)
         )
     elif method == "powersgd":
-        state = powerSGD_hook.PowerSGDState(None, 4, start_powerSGD_iter=max(warmup, 2))
+        state = powerSGD_hook.PowerSGDState(None, 4, start_powerSGD_iter=max(warmup or 100, 2))
         wrapped.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return wrapped, torch.optim.Adam(model.parameters(), lr=3e-3, fused=True)
 
@@ -74,7 +75,7 @@ def main() -> None:
     parser.add_argument("methods", nargs="+", choices=METHODS)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--warmup", type=int, default=100)
+    parser.add_argument("--warmup", type=int, help="exact steps; by default each method's own")
     parser.add_argument("--batch", type=int, default=8, help="rows for each rank")
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--layers", type=int, default=2)

@@ -193,32 +193,60 @@ struct ArraySource {
   }
 };
 
+// A thread's signs from one row, with a byte for each pack.
+struct ShareOfSigns {
+  uint32_t word;
+
+  ONEPASS_DEVICE bool is_plus(int i) const {
+    return (word & 0x80U >> i % pack << i / pack * 8) != 0;
+  }
+};
+
+ONEPASS_DEVICE ShareOfSigns join_bytes(const Tile& share,
+                                       const uint32_t (&bytes)[packs_per_thread]) {
+  uint32_t word = 0;
+  ONEPASS_UNROLL
+  for (int p = 0; p < packs_per_thread; ++p) word |= bytes[p] << 8 * p;
+  return {word << (share.first & 7)};
+}
+
 template <bool can_sleep>
 struct MeanSource {
   static constexpr bool sleeps = can_sleep;
-  static constexpr int resident_blocks = sleeps ? 2 : 4;
+  static constexpr int resident_blocks = sleeps ? 2 : 3;
 
   RowsOfSigns in;
   FlatFloats variances;
 
   ONEPASS_DEVICE void read(const Tile& share, Floats& x, Floats& variance) const {
     if constexpr (sleeps) variances.read(share, variance);
-    Floats sums = {}, votes = {};
-    for (int64_t row = 0; row < in.rows; ++row) {
+    // Rows whose loads are under way at once. One at a time, their latencies add up.
+    constexpr int batch = 4;
+    Floats sums = {};
+    ShareOfSigns all_plus{~0U};
+    for (int64_t first = 0; first < in.rows; first += batch) {
+      uint32_t bytes[batch][packs_per_thread];
+      float scales[batch];
       ONEPASS_UNROLL
-      for (int p = 0; p < packs_per_thread; ++p) {
-        const PackOfSigns signs = in.read(share, p, row);
+      for (int k = 0; k < batch; ++k) {
+        const int64_t row = least(first + k, in.rows - 1);
+        scales[k] = load<float>(in.scale_of(row));
         ONEPASS_UNROLL
-        for (int i = p * pack; i < (p + 1) * pack; ++i) {
-          sums[i] = add_sign(sums[i], signs.is_plus(i % pack), signs.scale);
-          votes[i] = add_vote(votes[i], signs.is_plus(i % pack));
-        }
+        for (int p = 0; p < packs_per_thread; ++p) bytes[k][p] = in.bits_of(row)[byte_of(share, p)];
+      }
+      ONEPASS_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        if (first + k >= in.rows) continue;
+        const ShareOfSigns signs = join_bytes(share, bytes[k]);
+        all_plus.word &= signs.word;
+        ONEPASS_UNROLL
+        for (int i = 0; i < held; ++i) sums[i] = add_sign(sums[i], signs.is_plus(i), scales[k]);
       }
     }
     ONEPASS_UNROLL
     for (int i = 0; i < held; ++i) {
       x[i] = sums[i] / static_cast<float>(in.rows);
-      if constexpr (sleeps) x[i] = vote_or(votes[i], x[i], variance[i]);
+      if constexpr (sleeps) x[i] = vote_or(add_vote(0.0F, all_plus.is_plus(i)), x[i], variance[i]);
     }
   }
 };
@@ -273,24 +301,26 @@ struct DescendKernel : KernelOf<> {
   int64_t count;
   RowsOfSigns in;
   FlatMoments moments;
-  ArraySource<strided> weights;
+  ArrayOperand<float, strided> weights;
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Nothing& /*shared*/) const {
     const Tile share(block.index(), block.thread(), count);
     Floats weight, mean, variance;
+    moments.means.read(share, mean);
+    moments.variances.read(share, variance);
+    typename ArrayOperand<float, strided>::Loaded loaded;
+    weights.start(share, loaded);
     PackOfSigns signs[packs_per_thread];
     ONEPASS_UNROLL
     for (int p = 0; p < packs_per_thread; ++p) signs[p] = in.read(share, p);
-    moments.means.read(share, mean);
-    moments.variances.read(share, variance);
-    weights.read(share, weight, variance);
+    weights.finish(share, loaded, weight);
     moments.update(share, mean, variance, [&](int i, float& own_mean, float& own_variance) {
       const PackOfSigns own = signs[i / pack];
       take_step(moments.rates, own.is_plus(i % pack), own.scale, weight[i], own_mean, own_variance);
     });
     moments.means.write(share, mean);
-    weights.array.write(share, weight);
+    weights.write(share, weight);
   }
 };
 
@@ -340,7 +370,7 @@ void run(Call& call, const MomentumTask& task) {
 void run(Call& call, const DescendTask& task) {
   with_source(call, task.weight, [&]<bool strided>(const ArraySource<strided>& weights) {
     const DescendKernel<strided> kernel{
-        {}, task.weight.size(), RowsOfSigns(task.in), FlatMoments(task.moments), weights};
+        {}, task.weight.size(), RowsOfSigns(task.in), FlatMoments(task.moments), weights.array};
     launch(call, ceil_div(kernel.count, Tile::tile), kernel);
   });
 }

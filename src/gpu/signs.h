@@ -39,6 +39,12 @@ ONEPASS_DEVICE void write_signs(const Block& block, const Share<F>& share, const
   }
 }
 
+// The byte that has the signs of pack p. Past the end it is the last one.
+template <class F>
+ONEPASS_DEVICE int64_t byte_of(const Share<F>& share, int p) {
+  return least(share.position(p), share.count - 1) >> 3;
+}
+
 struct PackOfSigns {
   uint32_t byte;  // Shifted so that its top bit is the pack's first.
   float scale;
@@ -55,28 +61,15 @@ class RowsOfSigns : public SignRows {
     return bits_of(row) + byte;
   }
 
-  // Pack p of the rows laid end to end, or of one of them. Past the end it is the last byte again.
+  // Pack p of the rows laid end to end.
   template <class F>
   ONEPASS_DEVICE PackOfSigns read(const Share<F>& share, int p) const {
     int64_t byte;
     const int64_t row = length_.divide(byte_of(share, p), byte);
-    return read_at(share, row, byte);
-  }
-  template <class F>
-  ONEPASS_DEVICE PackOfSigns read(const Share<F>& share, int p, int64_t row) const {
-    return read_at(share, row, byte_of(share, p));
-  }
-
- private:
-  template <class F>
-  ONEPASS_DEVICE static int64_t byte_of(const Share<F>& share, int p) {
-    return least(share.position(p), share.count - 1) >> 3;
-  }
-  template <class F>
-  ONEPASS_DEVICE PackOfSigns read_at(const Share<F>& share, int64_t row, int64_t byte) const {
     return {uint32_t{bits_of(row)[byte]} << (share.first & 7), load<float>(scale_of(row))};
   }
 
+ private:
   Divisor length_;
 };
 

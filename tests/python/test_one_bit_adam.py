@@ -181,6 +181,7 @@ def check_another_world_size():
         resumed.load_state_dict(through_file(alone.state_dict()))
     state = alone.state[weights[3]]
     assert_equal(resumed.state[weights[3]], {key: state[key] for key in ("exp_avg", "exp_avg_sq")})
+    resumed.load_state_dict(through_file(resumed.state_dict()))
     step(resumed, weights, draw(weights))
     assert (resumed.steps, resumed.warmup_steps) == (3, 1)
 

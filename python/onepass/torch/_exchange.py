@@ -22,7 +22,6 @@ from ._shards import name_of
 Carries = dict[str, Tensor]
 Pair = tuple[Tensor, Tensor]
 
-WARMUP_STEPS = 100
 _SCALES = ("sent_scale", "owned_scale")
 
 

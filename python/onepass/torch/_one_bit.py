@@ -14,7 +14,6 @@ from .._elementwise import divide
 from .._frameworks import FLOATS, dtype_name
 from ._distributed import is_sharded
 from ._exchange import (
-    WARMUP_STEPS,
     Carries,
     Exchange,
     Ranks,
@@ -24,11 +23,14 @@ from ._exchange import (
 )
 from ._one_bit_saved import Saved, header
 
+# Compressed gradients cost the most loss early in training, while they change fast.
+_HOOK_WARMUP_STEPS = 400
+
 
 class OneBitState:
     """What compressed_all_reduce carries for one tensor, or one_bit_hook for one model.
 
-    The first `warmup_steps` reductions are exact: by default 100 with the hook, and none with
+    The first `warmup_steps` reductions are exact: by default 400 with the hook, and none with
     compressed_all_reduce. `steps` counts all so far. Each rank saves and loads its own state.
     """
 
@@ -254,7 +256,7 @@ def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future
         state.steps += 1
     current = state._round
     current.last_index = bucket.index()
-    gradients, warmup = bucket.gradients(), state._warmup(WARMUP_STEPS)
+    gradients, warmup = bucket.gradients(), state._warmup(_HOOK_WARMUP_STEPS)
     places = state._locate(function, bucket.parameters(), gradients, warmup, current.is_first)
     if state.steps <= warmup:
         summed = _start_exact(buffer, buffer, state._ranks).get_future()

@@ -15,7 +15,7 @@ from .. import _core
 from .._elementwise import add, divide, subtract
 from .._fuse import fuse
 from ._distributed import is_sharded
-from ._exchange import WARMUP_STEPS, Exchange, Ranks, checked_steps, drop_unless_finite, sent
+from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, sent
 from ._offload_state import DTYPES, MOMENTS, Group, named
 from ._one_bit_saved import Saved, header
 
@@ -96,7 +96,7 @@ class OneBitAdam(torch.optim.Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         *,
-        warmup_steps: int = WARMUP_STEPS,
+        warmup_steps: int = 100,
         group: Any = None,
     ) -> None:
         self._ranks = Ranks(NAME, group)
@@ -135,7 +135,7 @@ class OneBitAdam(torch.optim.Optimizer):
                 shapes = _shapes_of(weight)
                 if "remainder" not in arrays:
                     shapes.pop("remainder", None)
-                if saved.keeps_errors and saved.steps > warmup_steps:
+                if saved.keeps_errors and "sent" in arrays:
                     shapes |= self._ranks.carried_shapes(weight.numel())
                 states[weight] = saved.copies(name, arrays, shapes, weight.device)
         saved.warn_of_reset()
