@@ -50,8 +50,7 @@ void define_module(nb::module_& m) {
   nb::set_leak_warnings(false);  // Frameworks are kept to the end, and with them what they know.
   m.attr("__version__") = ONEPASS_VERSION;
 
-  m.def(
-      "is_plain", [](nb::handle x) { return is_plain(x, Asking::autocast_too); }, required("x"));
+  m.def("is_plain", [](nb::handle x) { return is_plain(x, Asking::autocast_too); }, required("x"));
   define_logsumexp(m);
   define_sparse(m);
   define_signs(m);

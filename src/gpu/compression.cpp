@@ -174,8 +174,7 @@ struct CompressKernel : KernelOf<> {
     counted = Source::sleeps
                   ? add_up(block, counted, exchange.sums[2])
                   : static_cast<float>(least(count - block.index() * Tile::tile, Tile::tile));
-    to.put(block, root_of(
-                      block, values, [](int) { return 1.0F; }, counted, exchange));
+    to.put(block, root_of(block, values, [](int) { return 1.0F; }, counted, exchange));
   }
 };
 

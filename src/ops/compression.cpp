@@ -159,9 +159,8 @@ void compress_signs(const View& x, const Carry& carry, const Signs& out, const C
   arguments.values("x", x, false);
   arguments.fits("x", x, carry.values);
   const Compression compression = arguments.compression(carry, out);
-  compress(arguments, carry, out, context, [&](Operation& operation) {
-    return CompressTask{narrowed(operation, x), compression};
-  });
+  compress(arguments, carry, out, context,
+           [&](Operation& operation) { return CompressTask{narrowed(operation, x), compression}; });
 }
 
 // Compressing zeros turns a copy of the carry into its error.
@@ -193,7 +192,7 @@ void average_signs(const Signs& signs, const std::optional<View>& exp_avg_sq, co
   const AverageTask task{
       arguments.signs(signs, count, false, false),
       exp_avg_sq ? arguments.state("exp_avg_sq", *exp_avg_sq, count, false) : View(), compression};
-  compress(arguments, carry, out, context, [&](Operation&) { return task; });
+  compress(arguments, carry, out, context, [&](Operation&) -> const AverageTask& { return task; });
 }
 
 void expand_signs(const Signs& signs, const View& out, const Context& context) {

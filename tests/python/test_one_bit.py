@@ -101,6 +101,8 @@ def check_resuming():
         resumed.load_state_dict(saved)
         assert_equal([compressed_all_reduce(x.clone(), resumed) for x in inputs[3:]], expected)
         assert resumed.steps == 6
+    state.load_state_dict(OneBitState().state_dict())
+    assert_equal(*(compressed_all_reduce(x.clone(), each) for each in (state, OneBitState())))
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4])

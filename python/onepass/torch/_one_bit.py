@@ -27,6 +27,10 @@ from ._one_bit_saved import Saved, header
 _HOOK_WARMUP_STEPS = 400
 
 
+def _moved(carries: Carries, device: torch.device) -> Carries:
+    return {key: array.to(device) for key, array in carries.items()}
+
+
 class OneBitState:
     """What compressed_all_reduce carries for one tensor, or one_bit_hook for one model.
 
@@ -81,13 +85,10 @@ class OneBitState:
         ]
         saved.warn_of_reset()
         if self._places:  # It stays with its tensors, whose buckets may have a new order by now.
-            for own, loaded in zip(
-                self._carries, carries or [{}] * len(self._carries), strict=True
-            ):
-                for key, array in own.items():
-                    array.copy_(loaded[key]) if loaded else array.zero_()
-        else:
-            self._carries = carries
+            device = self._carries[0]["sent"].device
+            carries = [_moved(own, device) for own in carries]
+            carries = carries or [ranks.new_carries(size, device) for size in self._sizes()]
+        self._carries = carries
         self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round()
 
     def _sizes(self) -> list[int]:
@@ -122,8 +123,7 @@ class OneBitState:
             for place, tensor in zip(places, tensors, strict=True):
                 if place == len(self._carries):
                     self._carries.append(self._ranks.new_carries(tensor.numel(), tensor.device))
-                own = self._carries[place]
-                own.update({key: array.to(tensor.device) for key, array in own.items()})
+                self._carries[place] = _moved(self._carries[place], tensor.device)
             self._places.update(zip(keys, places, strict=True))
         return places
 
