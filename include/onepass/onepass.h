@@ -46,7 +46,7 @@ typedef struct onepass_context {
   void* scratch; /* Memory on the tensors' device. */
   size_t scratch_bytes;
   size_t* scratch_needed; /* If set, the call only checks its arguments and fills this in. */
-  const DLDevice* device; /* To stream tensors on the host through. */
+  const DLDevice* device; /* To stream tensors on the host through. kDLExtDev is the NNPA. */
   const onepass_split* split;
 } onepass_context;
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+import torch.distributed as dist
 
 import onepass as op
 import onepass.torch
@@ -58,6 +59,18 @@ def training(device):
     }
 
 
+def one_rank(device):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    return {"model": torch.nn.Linear(3, 1).to(device), "rank": 0, "x": np.ones(5)}
+
+
+@pytest.fixture(autouse=True)
+def no_group_left():
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 GIVEN = {
     "pytorch": losses,
     "fuse": arrays,
@@ -65,6 +78,7 @@ GIVEN = {
     "nnpa": arrays,
     "sparse": graph,
     "offload": training,
+    "one_bit": one_rank,
 }
 
 
