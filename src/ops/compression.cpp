@@ -81,8 +81,9 @@ class SignArguments : public Arguments {
   }
 
   Moments moments(const FrozenAdam& adam, int64_t count) {
-    for (const auto& [name, value] : {std::pair("lr", adam.lr), std::pair("eps", adam.eps),
-                                      std::pair("weight_decay", adam.weight_decay)}) {
+    if (!(std::abs(adam.lr) <= largest<float>)) reject("lr must be finite, got ", adam.lr);
+    for (const auto& [name, value] :
+         {std::pair("eps", adam.eps), std::pair("weight_decay", adam.weight_decay)}) {
       if (!(value >= 0 && value <= largest<float>))
         reject(name, " must be finite and not negative, got ", value);
     }

@@ -9,6 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from .. import _core
 from . import _offload_state as stored
+from ._adam import Group, named
 from ._distributed import is_sharded, local, on_any_rank, sharded_like
 from ._offload_state import NAME
 
@@ -20,7 +21,7 @@ class _Due(NamedTuple):
     parameter: torch.Tensor
     weight: torch.Tensor
     grad: torch.Tensor
-    group: stored.Group
+    group: Group
 
 
 class OffloadAdamW(torch.optim.Optimizer):
@@ -78,7 +79,7 @@ class OffloadAdamW(torch.optim.Optimizer):
         super().add_param_group(param_group)
         try:
             stored.admit(param_group)
-            for name, parameter, group in stored.named(self.param_groups):
+            for name, parameter, group in named(self.param_groups):
                 if group is param_group and parameter.requires_grad:
                     stored.check_parameter(name, parameter)
         except (TypeError, ValueError):
@@ -107,7 +108,7 @@ class OffloadAdamW(torch.optim.Optimizer):
 
     def _due(self) -> list[list[_Due]]:
         by_device = defaultdict(list)
-        for name, parameter, group in stored.named(self.param_groups):
+        for name, parameter, group in named(self.param_groups):
             if (grad := parameter.grad) is None:
                 continue
             if grad.layout != torch.strided:
@@ -166,7 +167,7 @@ class OffloadAdamW(torch.optim.Optimizer):
 
         def shard(_: object, saved: dict[str, Any]) -> None:
             keys = (key for group in saved["param_groups"] for key in group["params"])
-            for key, (_, parameter, _) in zip(keys, stored.named(self.param_groups), strict=True):
+            for key, (_, parameter, _) in zip(keys, named(self.param_groups), strict=True):
                 if is_sharded(parameter) and key in saved["state"]:
                     saved["state"][key] = {
                         name: sharded_like(value, parameter) if name in stored.ARRAYS else value

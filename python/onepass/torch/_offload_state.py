@@ -1,35 +1,21 @@
 """OffloadAdamW's options and state: what they may hold, and how they are made and restored."""
 
 import copy
-import math
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from .. import _core
+from ._adam import DTYPES, MOMENTS, Group, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded, local
 from ._host_memory import zeros_like
 
 NAME = "OffloadAdamW"
 # It stands in each group, because torch.distributed.checkpoint keeps no other key.
 FORMAT_KEY, FORMAT = "offload_format", 1
-MOMENTS = ("exp_avg", "exp_avg_sq")
 ARRAYS = ("master", *MOMENTS)
-DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
-Group = dict[str, Any]
 State = dict[str, Any]
-
-
-def named(groups: list[Group]) -> Iterator[tuple[str, torch.Tensor, Group]]:
-    """Each parameter, with its name for messages and its group."""
-    index = 0
-    for group in groups:
-        names = group.get("param_names")
-        for place, parameter in enumerate(group["params"]):
-            yield f"parameter {repr(names[place]) if names else index}", parameter, group
-            index += 1
 
 
 def check_parameter(name: str, parameter: torch.Tensor) -> None:
@@ -38,38 +24,19 @@ def check_parameter(name: str, parameter: torch.Tensor) -> None:
         raise TypeError(f"{NAME}: {name} must be dense bfloat16, float16 or float32, got {got}")
 
 
-def options_of(
-    group: Group, grad_scale: float = 1.0, least_lr: float = -math.inf
-) -> tuple[Any, ...]:
-    """The group's options, checked, as the step takes them. Schedulers may end just below 0."""
+def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
+    """The group's options, checked, as the step takes them."""
     for option in ("amsgrad", "capturable", "differentiable"):
         if group.get(option):
             raise ValueError(f"{NAME}: {option}=True is not supported")
 
-    def number(name: str, value: Any, least: float = 0, past: float = math.inf) -> float:
-        if not hasattr(value, "__float__"):
-            raise TypeError(f"{NAME}: {name} must be a number, got {value!r}")
-        if not least <= (found := float(value)) < past:
-            raise ValueError(f"{NAME}: {name} must be from {least} to below {past}, got {found}")
-        return found
-
-    betas = list(group["betas"]) if isinstance(group["betas"], Iterable) else []
-    if len(betas) != 2:
-        raise TypeError(f"{NAME}: betas must be two numbers, got {group['betas']!r}")
-    return (
-        number("lr", group["lr"], least_lr),
-        *(number(f"betas[{i}]", betas[i], past=1) for i in range(2)),
-        number("eps", group["eps"]),
-        number("weight_decay", group["weight_decay"]),
-        grad_scale,
-        not group["decoupled_weight_decay"],
-        bool(group["maximize"]),
-    )
+    coupled = not group["decoupled_weight_decay"]
+    return *adam_numbers(NAME, group), grad_scale, coupled, bool(group["maximize"])
 
 
 def admit(options: Group) -> None:
-    """Checks a user's options, and gives `betas` a type that loads with weights_only."""
-    options["betas"] = options_of(options, least_lr=0)[1:3]
+    admit_numbers(NAME, options)
+    options_of(options)
 
 
 def _needs_master(weight: torch.Tensor) -> bool:

@@ -14,9 +14,9 @@ from torch.optim.optimizer import ParamsT
 from .. import _core
 from .._elementwise import add, divide, subtract
 from .._fuse import fuse
+from ._adam import DTYPES, MOMENTS, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded
 from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, sent
-from ._offload_state import DTYPES, MOMENTS, Group, named
 from ._one_bit_saved import Saved, header
 
 NAME = "OneBitAdam"
@@ -31,19 +31,6 @@ def _exact_adam(weight: Any, grad: Any, mean: Any, square: Any, *rates: Any) -> 
     square = beta2 * square + (1 - beta2) * grad * grad
     step = lr / bias1 * mean / ((square / bias2) ** 0.5 + eps)
     return (1 - lr * decay) * weight - step, mean, square
-
-
-def _options_of(group: Group) -> tuple[float, ...]:
-    betas = group.get("betas")
-    if not isinstance(betas, tuple | list) or len(betas) != 2:
-        raise TypeError(f"{NAME}: betas must be two numbers, got {betas!r}")
-    names = ("lr", "betas[0]", "betas[1]", "eps", "weight_decay")
-    values: tuple[Any, ...] = (group.get("lr"), *betas, group.get("eps"), group.get("weight_decay"))
-    for name, value in zip(names, values, strict=True):
-        past = 1 if name.startswith("betas") else torch.finfo(torch.float32).max
-        if not hasattr(value, "__float__") or not 0 <= value < past:
-            raise ValueError(f"{NAME}: {name} must be from 0 to below {past:g}, got {value!r}")
-    return tuple(map(float, values))
 
 
 def _shapes_of(weight: Tensor) -> dict[str, tuple[int, ...]]:
@@ -105,9 +92,10 @@ class OneBitAdam(torch.optim.Optimizer):
         self._layout: list[tuple[Any, ...]] | None = None
         self._exchange: Exchange | None = None
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        admit_numbers(NAME, defaults)
         super().__init__(params, defaults)
         for each in self.param_groups:
-            _options_of(each)
+            admit_numbers(NAME, each)
 
     def __getstate__(self) -> dict[str, Any]:
         own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps")}
@@ -127,7 +115,7 @@ class OneBitAdam(torch.optim.Optimizer):
         if counts[0] != counts[1]:
             raise saved.misfit(f"has groups of {counts[0]} parameters, not {counts[1]}")
         for group in groups:
-            _options_of(group)
+            adam_numbers(NAME, group)
         keys = [key for group in groups for key in group["params"]]
         states = {}
         for key, (name, weight, _) in zip(keys, named(self.param_groups), strict=True):
@@ -157,7 +145,7 @@ class OneBitAdam(torch.optim.Optimizer):
 
     def _trained(self) -> list[_Trained]:
         """The parameters that require gradients, after all checks."""
-        options = {id(group): _options_of(group) for group in self.param_groups}
+        options = {id(group): adam_numbers(NAME, group) for group in self.param_groups}
         found = [entry for entry in named(self.param_groups) if entry[1].requires_grad]
         for name, weight, _ in found:
             if is_sharded(weight) or weight.dtype not in DTYPES:
