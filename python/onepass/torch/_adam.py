@@ -30,7 +30,7 @@ def adam_numbers(owner: str, group: Group, least_lr: float = -_LARGEST) -> tuple
             raise TypeError(f"{owner}: {name} must be a number, got {value!r}")
         if not least <= (found := float(value)) < past:
             raise ValueError(
-                f"{owner}: {name} must be from {least:g} to below {past:g}, got {found}"
+                f"{owner}: {name} must be from {least:g} to below {past:g}, got {value}"
             )
         return found
 
