@@ -1,6 +1,7 @@
 """The time of OffloadAdamW's step beside its peers, on the shapes of a Llama model."""
 
 import argparse
+import functools
 import gc
 import importlib.util
 import statistics
@@ -104,7 +105,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=7)
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
-    grads = [torch.randn(s, device=options.device).to(dtype) for s in shapes_of(options.model)]
+    # Drawing takes longer than timing, so gradients of one shape are copies.
+    draw = functools.cache(lambda shape: torch.randn(shape, device=options.device).to(dtype))
+    grads = [draw(shape) for shape in shapes_of(options.model)]
     count, threads = sum(grad.numel() for grad in grads), torch.get_num_threads()
     # The state is read and written. The host reads the gradient and writes the weight.
     own_master = options.device == "cpu" and dtype == torch.float32

@@ -1,4 +1,5 @@
 #include <list>
+#include <memory>
 
 #include "harness.h"
 #include "onepass/onepass.h"
@@ -24,7 +25,9 @@ class Trained {
   }
 
   AdamParameter with_grad(DType dtype, Layout layout = Layout::dense) {
-    own.grad = grad_.emplace(dtype, weight.view.shape, random_values(weight.view.size()), layout);
+    grad_ = std::make_unique<Array>(dtype, weight.view.shape, random_values(weight.view.size()),
+                                    layout);
+    own.grad = *grad_;
     return own;
   }
 
@@ -57,7 +60,7 @@ class Trained {
   AdamParameter own;
 
  private:
-  std::optional<Array> grad_;
+  std::unique_ptr<Array> grad_;
   Values master_, mean_, square_;
 };
 

@@ -58,7 +58,7 @@ class Arrays {
   const DLTensor* make(DType dtype, Numbers shape, const Numbers& values = {}, bool dense = false) {
     if (rarely()) dtype = static_cast<DType>(random_int(0, 6));
     if (rarely()) shape = any_shape();
-    Held& own = held_.emplace_back(Held{shape, shape, {}, {}});
+    Held& own = held_.emplace_back(Held{shape, shape});
     const int64_t size = size_of(dtype);
     int64_t count = 1, low = 0, high = 0;
     for (auto axis = std::ssize(shape) - 1, step = count; axis >= 0; --axis) {
@@ -93,8 +93,8 @@ class Arrays {
  private:
   struct Held {
     Numbers shape, strides;
-    std::vector<std::byte> bytes;
-    DLTensor tensor;
+    std::vector<std::byte> bytes = {};
+    DLTensor tensor = {nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
   };
 
   static const DLTensor* spoiled(Held& own) {

@@ -212,15 +212,44 @@ def check_misuse():
     with pytest.raises(TypeError, match="parameter 2 or its gradient is sparse"):
         step(optimizer, weights, [None, None, torch.ones(7).to_sparse(), None])
     optimizer.zero_grad()
-    optimizer.add_param_group({"params": make_weights()})
+    weights[0].requires_grad_(False)
     with pytest.raises(ValueError, match="have changed since the first step"):
         optimizer.step()
     assert_equal((weights, optimizer.state_dict()["state"]), before)
 
 
+def check_frozen_and_added_weights():
+    weights = make_weights()
+    frozen, added = nn.Parameter(torch.randn(5), requires_grad=False), make_weights()
+    optimizer = OneBitAdam([*weights, frozen], warmup_steps=2)
+    for _ in range(3):
+        step(optimizer, weights, draw(weights))
+    optimizer.add_param_group({"params": added})
+    step(optimizer, weights + added, draw(weights + added))
+    before = added[2].detach().clone()
+    for _ in range(3):
+        step(optimizer, weights + added, draw(weights + added))
+    assert (added[2] != before).any()
+    optimizer.param_groups[0]["lr"] = -1e-20  # Where a linear schedule can end.
+    optimizer.load_state_dict(through_file(optimizer.state_dict()))
+    step(optimizer, weights, draw(weights))
+    for weight in (*weights, frozen, *added):
+        assert_same_on_all_ranks(weight)
+
+    saved = optimizer.state_dict()
+    saved["one_bit"]["steps"] += dist.get_rank()
+    optimizer.load_state_dict(saved)
+    with pytest.raises(ValueError, match="the ranks differ in the steps taken"):
+        optimizer.step()
+    pair = [nn.Parameter(torch.ones(3), requires_grad=i == dist.get_rank()) for i in range(2)]
+    with pytest.raises(ValueError, match="the ranks differ in a checksum of which are frozen"):
+        OneBitAdam(pair).step()
+
+
 @pytest.mark.parametrize(
     "check",
     [
+        check_frozen_and_added_weights,
         check_small_steps_add_up_in_16_bits,
         check_a_variance_that_is_far_too_low,
         check_another_world_size,

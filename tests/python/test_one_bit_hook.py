@@ -174,7 +174,49 @@ def check_misuse():
         sparse(torch.tensor([1])).sum().backward()
 
 
-@pytest.mark.parametrize("check", [check_uneven_inputs, check_misuse])
+def check_checkpointing_on_one_rank():
+    wrapped = wrap(Model(reentrant=dist.get_rank() == 0), OneBitState(warmup_steps=0))
+    train(wrapped, torch.randn(4, 5, 21))
+    for weight in wrapped.parameters():
+        assert_same_on_all_ranks(weight)
+
+
+def check_a_static_graph_of_two_dtypes():
+    model = nn.Sequential(nn.Linear(8, 8).bfloat16(), nn.LayerNorm(8))
+    model[1].register_forward_pre_hook(lambda _, given: given[0].float())
+    wrapped = wrap(model, state := OneBitState(warmup_steps=0), static_graph=True)
+    for _ in range(3):
+        wrapped(torch.randn(2, 8).bfloat16())[:, 0].sum().backward()
+    assert state.steps == 3
+    for grad in gradients(model):
+        assert_same_on_all_ranks(grad)
+
+
+def check_a_spike_is_sent_once():
+    wrapped = wrap(nn.Linear(30, 30, bias=False), state := OneBitState(warmup_steps=0))
+    norms = []
+    for step in range(9):
+        if step == 5:
+            state.load_state_dict(through_file(state.state_dict()))
+        x = torch.randn(16, 30)
+        x[0, 0] += 3000 * (step in (5, 6) and dist.get_rank() == 0)
+        wrapped.zero_grad()
+        (wrapped(x) - x).square().mean().backward()
+        norms.append(wrapped.module.weight.grad.norm().item())
+    assert min(norms[5:7]) > 1000 * max(norms[:5])
+    assert max(norms[7:]) < 2 * max(norms[:5])
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        check_uneven_inputs,
+        check_checkpointing_on_one_rank,
+        check_a_static_graph_of_two_dtypes,
+        check_a_spike_is_sent_once,
+        check_misuse,
+    ],
+)
 def test_on_two_ranks(on_ranks, check):
     on_ranks(2, check)
 

@@ -63,13 +63,16 @@ class Ranks:
         owned = len(self.own_chunk(count))
         return {"sent": (count,), "sent_scale": (), "owned": (owned,), "owned_scale": ()}
 
+    @torch.inference_mode(False)
     def new_carries(self, count: int, device: torch.device) -> Carries:
         return {
             key: torch.zeros(shape, dtype=torch.float32, device=device)
             for key, shape in self.carried_shapes(count).items()
         }
 
-    def agree(self, tensors: Sequence[Tensor], steps: int, warmup_steps: int) -> None:
+    def agree(
+        self, tensors: Sequence[Tensor], steps: int, warmup_steps: int, roles: object = None
+    ) -> None:
         """Raises on all ranks unless they are about to exchange the same. Waits for the device."""
         sizes = tuple(tensor.numel() for tensor in tensors)
         facts = {
@@ -77,6 +80,7 @@ class Ranks:
             "the number of tensors": len(sizes),
             "a checksum of their sizes": zlib.crc32(repr(sizes).encode()),
             "a checksum of their dtypes": zlib.crc32(repr([x.dtype for x in tensors]).encode()),
+            "a checksum of which are frozen or new": zlib.crc32(repr(roles).encode()),
             "the steps taken": steps,
             "warmup_steps": warmup_steps,
         }
@@ -106,6 +110,7 @@ class Exchange:
         widths = [4 * len(sizes), *map(ranks.chunk_bytes, sizes)]
         widths.append(-sum(widths) % 4)
 
+        @torch.inference_mode(False)
         def message(rows: int) -> tuple[Tensor, Tensor, list[Pair]]:
             whole = torch.zeros(rows, sum(widths), dtype=torch.uint8, device=device)
             head, *bits, _ = whole.split_with_sizes(widths, 1)
@@ -138,11 +143,16 @@ class Exchange:
         work.wait()
 
 
-def drop_unless_finite(exchanges: Sequence[Exchange], carries: Sequence[Carries]) -> Tensor:
-    """Drops all errors if any mean is not finite, by spoiling their scales on the device.
+def largest_scale(exchanges: Sequence[Exchange]) -> Tensor:
+    """Of the means. It is not finite if one of them is not."""
+    return torch.cat([exchange.scales for exchange in exchanges], 1).max()
+
+
+def drop_unless_finite(number: Tensor, carries: Sequence[Carries]) -> Tensor:
+    """Drops all errors if the number is not finite, by spoiling their scales on the device.
 
     Returns the factor that did so: NaN, or else 1.
     """
-    factor = torch.cat([exchange.scales for exchange in exchanges], 1).max().mul_(0).add_(1)
+    factor = number.mul(0).add_(1)
     torch._foreach_mul_([own[key] for own in carries for key in _SCALES], factor)
     return factor

@@ -1,5 +1,6 @@
 """The 1-bit all-reduce: of one tensor, and as a hook of DistributedDataParallel."""
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -19,12 +20,15 @@ from ._exchange import (
     Ranks,
     checked_steps,
     drop_unless_finite,
+    largest_scale,
     sent,
 )
 from ._one_bit_saved import Saved, header
 
 # Compressed gradients cost the most loss early in training, while they change fast.
 _HOOK_WARMUP_STEPS = 400
+# A gradient this many times as large as the last is not carried on, where clipping cannot reach.
+_SPIKE = 10
 
 
 def _moved(carries: Carries, device: torch.device) -> Carries:
@@ -51,14 +55,17 @@ class OneBitState:
     def _forget_use(self) -> None:
         self._places: dict[Any, int] = {}
         self._exchanges: dict[int, tuple[list[int], Exchange]] = {}
-        self._round = _Round()
+        self._round = _Round(None)
+        self._is_agreed = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps", "_carries")}
+        own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps", "_carries")}
+        return {**own, "level": self._round.level}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._forget_use()
+        self._round = _Round(vars(self).pop("level"))
 
     def state_dict(self) -> dict[str, Any]:
         """As with a module, the tensors are the state's own and not copies."""
@@ -66,12 +73,13 @@ class OneBitState:
             **header(self._ranks, self.steps, self.warmup_steps),
             "sizes": self._sizes(),
             "carries": [dict(own) for own in self._carries],
+            "level": self._round.level,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From another rank or world size, it resets the carried errors and warns."""
         ranks = self._ranks
-        saved = Saved(ranks, state_dict, ("sizes", "carries"))
+        saved = Saved(ranks, state_dict, ("sizes", "carries", "level"))
         warmup_steps, sizes = self._checked(saved.warmup_steps), state_dict["sizes"]
         if len(sizes) != len(state_dict["carries"]):
             raise saved.misfit("does not have one error for each tensor")
@@ -83,13 +91,18 @@ class OneBitState:
             else ranks.new_carries(size, torch.device("cpu"))
             for i, (size, own) in enumerate(zip(sizes, state_dict["carries"], strict=True))
         ]
+        level = state_dict["level"]
+        level = (
+            None if level is None else saved.copies("the hook", state_dict, {"level": ()})["level"]
+        )
         saved.warn_of_reset()
         if self._places:  # It stays with its tensors, whose buckets may have a new order by now.
             device = self._carries[0]["sent"].device
             carries = [_moved(own, device) for own in carries]
             carries = carries or [ranks.new_carries(size, device) for size in self._sizes()]
         self._carries = carries
-        self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round()
+        self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round(level)
+        self._is_agreed = False
 
     def _sizes(self) -> list[int]:
         return [len(own["sent"]) for own in self._carries]
@@ -111,8 +124,9 @@ class OneBitState:
                 f"{function}: the state was first used with other tensors. Each tensor, or each "
                 "model, needs a OneBitState of its own"
             )
-        if is_new:
+        if is_new or not self._is_agreed:
             self._ranks.agree(tensors, self.steps, warmup)
+            self._is_agreed = True
         for place, tensor in zip(places, tensors, strict=True):
             if place < len(self._carries) and len(self._carries[place]["sent"]) != tensor.numel():
                 raise ValueError(
@@ -138,7 +152,7 @@ class OneBitState:
 
 
 class _Transfer:
-    """Some tensors on their way."""
+    """Some tensors, compressed, and then on their way."""
 
     def __init__(
         self, exchange: Exchange, carries: list[Carries], tensors: Sequence[Tensor]
@@ -146,7 +160,6 @@ class _Transfer:
         self.exchange, self.carries, self._tensors = exchange, carries, tensors
         for tensor, own, signs in zip(tensors, carries, exchange.signs, strict=True):
             _core.compress_signs(tensor, sent(own), signs)
-        exchange.scatter()
 
     def average(self) -> None:
         self.exchange.average(self.carries)
@@ -165,9 +178,12 @@ class _Round:
     keep. So a bucket's all-gather starts when the next bucket arrives, and the last finishes all.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, level: Tensor | None) -> None:
+        # How large gradients have been of late: before this pass, and with it.
+        self._level_before = self.level = level
         self.last_index = sys.maxsize
-        self.is_first = False
+        self.parameters: set[Tensor] = set()
+        self.is_first = self.is_over = False
         self._started: list[_Transfer] = []
         self._due: list[tuple[_Transfer, torch.futures.Future[Tensor], Tensor]] = []
 
@@ -178,6 +194,8 @@ class _Round:
     def add(self, transfer: _Transfer, buffer: Tensor) -> torch.futures.Future[Tensor]:
         if self._due:
             self._due[-1][0].average()
+        # Only now, so that the order is the same on a rank that has called `finish` in between.
+        transfer.exchange.scatter()
         future: torch.futures.Future[Tensor]
         future = torch.futures.Future(devices=None if buffer.is_cpu else [buffer.device])
         self._started.append(transfer)
@@ -192,10 +210,14 @@ class _Round:
         for transfer, future, buffer in due:
             transfer.finish()
             future.set_result(buffer)
-        drop_unless_finite(
-            [transfer.exchange for transfer in self._started],
-            [own for transfer in self._started for own in transfer.carries],
+        size = largest_scale([transfer.exchange for transfer in self._started])
+        before = (
+            size.new_zeros(()) if self._level_before is None else self._level_before.to(size.device)
         )
+        limit = torch.where(before > 0, _SPIKE * before, math.inf)
+        self.level = torch.where(size.isfinite(), size.minimum(limit), before)
+        carries = [own for transfer in self._started for own in transfer.carries]
+        drop_unless_finite(size.masked_fill(size > limit, math.nan), carries)
 
 
 def _check(function: str, name: str, tensor: Any, state: Any) -> None:
@@ -237,9 +259,10 @@ def compressed_all_reduce(tensor: Tensor, state: OneBitState) -> Tensor:
         x.copy_(mean)
     else:
         transfer = state._start(0, places, [x])
+        transfer.exchange.scatter()
         transfer.average()
         transfer.finish()
-        drop_unless_finite([transfer.exchange], transfer.carries)
+        drop_unless_finite(largest_scale([transfer.exchange]), transfer.carries)
     state.steps += 1
     return tensor
 
@@ -249,23 +272,32 @@ def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future
     function = "one_bit_hook"
     buffer = bucket.buffer()
     _check(function, "a gradient", buffer, state)
-    # A pass is told by its start, because DDP may skip the last bucket as unused.
-    if bucket.index() <= state._round.last_index:
-        state._round = _Round()
+    # A pass is told by its start, because DDP may skip the last bucket as unused. In the first
+    # pass of a static graph, all buckets have the index 0.
+    parameters = bucket.parameters()
+    if (
+        bucket.index() < state._round.last_index
+        or state._round.parameters.intersection(parameters)
+        or state._round.is_over
+    ):
+        state._round = _Round(state._round.level)
         state._round.is_first = not state._carries
         state.steps += 1
     current = state._round
-    current.last_index = bucket.index()
+    current.last_index, current.is_over = bucket.index(), bucket.is_last()
+    current.parameters.update(parameters)
     gradients, warmup = bucket.gradients(), state._warmup(_HOOK_WARMUP_STEPS)
-    places = state._locate(function, bucket.parameters(), gradients, warmup, current.is_first)
+    places = state._locate(function, parameters, gradients, warmup, current.is_first)
     if state.steps <= warmup:
         summed = _start_exact(buffer, buffer, state._ranks).get_future()
         mean: torch.futures.Future[Tensor] = summed.then(lambda done: done.value()[0])
         return mean
-    # For the same reason, the end of the pass finishes what is due. DDP's wait comes after that.
-    if current.is_idle and not bucket.is_last() and torch._C._current_graph_task_id() >= 0:
+    # For the same reason, the end of the pass finishes what is due, before DDP waits for it.
+    # Outside a node of the graph, as in that first pass, DDP waits at once.
+    is_final = bucket.is_last() or torch._C._current_autograd_node() is None
+    if current.is_idle and not is_final:
         torch.autograd.Variable._execution_engine.queue_callback(current.finish)
     future = current.add(state._start(bucket.index(), places, gradients), buffer)
-    if bucket.is_last():
+    if is_final:
         current.finish()
     return future

@@ -16,7 +16,7 @@ from .._elementwise import add, divide, subtract
 from .._fuse import fuse
 from ._adam import DTYPES, MOMENTS, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded
-from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, sent
+from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, largest_scale, sent
 from ._one_bit_saved import Saved, header
 
 NAME = "OneBitAdam"
@@ -94,8 +94,12 @@ class OneBitAdam(torch.optim.Optimizer):
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         admit_numbers(NAME, defaults)
         super().__init__(params, defaults)
-        for each in self.param_groups:
-            admit_numbers(NAME, each)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """All ranks must add the same."""
+        admit_numbers(NAME, {**self.defaults, **param_group})
+        super().add_param_group(param_group)
+        self._layout = None
 
     def __getstate__(self) -> dict[str, Any]:
         own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps")}
@@ -131,6 +135,7 @@ class OneBitAdam(torch.optim.Optimizer):
         super().load_state_dict({"state": {}, "param_groups": groups})
         self.state.update(states)
         self.steps, self.warmup_steps = saved.steps, warmup_steps
+        self._layout = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -157,16 +162,14 @@ class OneBitAdam(torch.optim.Optimizer):
                 raise ValueError(f"{NAME}: {name} is on {weight.device}, but the first on {first}")
         weights = [weight.detach() for _, weight, _ in found]
         layout = [(id(weight), weight.shape, weight.dtype, weight.device) for _, weight, _ in found]
-        if self._layout is None and weights:
-            self._ranks.agree(weights, self.steps, self.warmup_steps)
-            if self.steps == 0:
-                group: Any = self._ranks.group or dist.group.WORLD
-                _broadcast_coalesced(group, weights, _BROADCAST_BYTES, 0)
+        if self._layout is None:
+            self._start(weights)
             self._layout = layout
-        elif layout != (self._layout or []):
+        elif layout != self._layout:
             raise ValueError(
                 f"{NAME}: the parameters that require gradients, or their shapes, dtypes or "
-                "devices, have changed since the first step"
+                "devices, have changed since the first step. If all ranks made that change, call "
+                "optimizer.load_state_dict(optimizer.state_dict()) on each"
             )
         trained = []
         for weight, (_, parameter, group) in zip(weights, found, strict=True):
@@ -176,6 +179,24 @@ class OneBitAdam(torch.optim.Optimizer):
                     state[key] = weight.new_zeros(shape, dtype=torch.float32)
             trained.append(_Trained(weight, parameter.grad, state, options[id(group)]))
         return trained
+
+    def _start(self, trained: list[Tensor]) -> None:
+        """Compares the ranks' parameters, and gives those without a state rank 0's values."""
+        everything = [weight for _, weight, _ in named(self.param_groups)]
+        if not everything:
+            return
+        device = (trained or everything)[0].device
+        weights = [
+            x
+            for x in everything
+            if x.device == device and x.layout == torch.strided and not is_sharded(x)
+        ]
+        roles = [(weight.requires_grad, weight in self.state) for weight in weights]
+        self._ranks.agree(weights, self.steps, self.warmup_steps, roles)
+        if new := [x.detach() for x in weights if self.steps == 0 or x not in self.state]:
+            group: Any = self._ranks.group or dist.group.WORLD
+            _broadcast_coalesced(group, new, _BROADCAST_BYTES, 0)
+        self._exchange = None
 
     def _exact_step(self, trained: list[_Trained], scale: Any, found_inf: Any) -> None:
         sizes = [own.weight.numel() for own in trained]
@@ -213,7 +234,7 @@ class OneBitAdam(torch.optim.Optimizer):
         exchange.scatter()
         exchange.average(states, [own.moments[1] for own in trained])
         exchange.wait()
-        exchange.scales.mul_(drop_unless_finite([exchange], states))
+        exchange.scales.mul_(drop_unless_finite(largest_scale([exchange]), states))
         for own, signs in zip(trained, exchange.signs, strict=True):
             with own.in_float32() as weight:
                 _core.apply_momentum(signs, own.moments, own.options + counts, weight)
