@@ -65,7 +65,7 @@ def main() -> None:
     options = parse_options(__doc__)
     original, batches = load(options)
     original = original.eval().to(options.device, torch.bfloat16)  # No dropout.
-    batches = batches.to(options.device)
+    batches = batches[..., :-1].to(options.device)
     # The fused attention kernels add up their gradients in any order.
     original.set_attn_implementation("eager")
 

@@ -54,10 +54,16 @@ View::View(const void* data, DType dtype, const Dims& shape, const Dims& strides
       device(device),
       shape(shape) {
   for (const int64_t stride : strides) {
-    // One that overflows is refused later, by name, so it must not pass for a small one.
+    // One that overflows is refused later, by name, so it must not pass for a small one. CuPy
+    // divides a negative stride's bytes as an unsigned number, which only that kind of product
+    // undoes.
     int64_t bytes = 0;
-    byte_strides.push_back(__builtin_mul_overflow(stride, size_of(dtype), &bytes) ? largest<int64_t>
-                                                                                  : bytes);
+    uint64_t wrapped = 0;
+    if (__builtin_mul_overflow(stride, size_of(dtype), &bytes) &&
+        __builtin_mul_overflow(stride, size_of(dtype), &wrapped)) {
+      bytes = largest<int64_t>;
+    }
+    byte_strides.push_back(bytes);
   }
 }
 

@@ -99,7 +99,7 @@ class Arrays {
 
   static const DLTensor* spoiled(Held& own) {
     DLTensor& tensor = own.tensor;
-    const int64_t absurd = pick(std::array{-vast, vast, largest<int64_t>, -largest<int64_t> - 1});
+    const int64_t absurd = pick(std::array{-vast, vast, vast + 1, -largest<int64_t> - 1});
     switch (random_int(0, own.shape.empty() ? 4 : 7)) {
       case 0: return nullptr;
       case 1: tensor.data = nullptr; break;
@@ -243,6 +243,17 @@ onepass_status call_adam(Arrays& a, const onepass_context* context) {
   int finite = 0;
   return random_int(0, 3) == 0 ? onepass_all_finite(&parameter.grad, 1, &finite, context)
                                : onepass_adam_step(&parameter, 1, context);
+}
+
+TEST_CASE("C: a negative stride as CuPy gives it is no overflow") {
+  float x[] = {1, 2, 3}, y[3] = {};
+  Tensor from(View(x + 2, {3}));
+  int64_t stride = vast - 1;
+  from.tensor.strides = &stride;
+  CHECK(onepass_copy(from, Tensor(View(y, {3})), nullptr) == ONEPASS_OK);
+  CHECK(std::ranges::equal(y, std::array{3, 2, 1}));
+  stride = largest<int64_t>;
+  CHECK(onepass_copy(from, Tensor(View(y, {3})), nullptr) == ONEPASS_VALUE_ERROR);
 }
 
 TEST_CASE("C: odd shapes, strides, pointers and indices give a result or a status") {

@@ -105,13 +105,13 @@ def applies(name, sample):
     return "alpha" not in sample.kwargs and any(map(torch.is_tensor, (sample.input, *sample.args)))
 
 
-def results_of(function, sample, widen):
-    """The result and the gradients. PyTorch rounds each step in bfloat16, so it gets float32."""
+def results_of(function, sample, widened):
+    """The result and the gradients, with the dtypes in `widened` as float64."""
 
     def leaf(x):
         if not (torch.is_tensor(x) and x.is_floating_point()):
             return x
-        return (x.float() if widen and x.dtype == torch.bfloat16 else x).detach()
+        return (x.double() if x.dtype in widened else x).detach()
 
     given = [leaf(x) for x in (sample.input, *sample.args)]
     inputs = [x.requires_grad_() for x in given if torch.is_tensor(x) and x.is_floating_point()]
@@ -134,12 +134,11 @@ def test_opinfo(kind, op_db, name, dtype):
     ]
     assert samples
     loose = {"rtol": 2e-2, "atol": 2e-2} if dtype == torch.bfloat16 else {}
+    # PyTorch rounds each step in bfloat16, and its gradient of logsumexp is less precise than ours.
+    # But like it, we round the products in a broadcast gradient before adding them up.
+    widened = {"mul": (), "logsumexp": (dtype,)}.get(name, (torch.bfloat16,))
     for theirs, sample in samples:
-        # Like PyTorch, we round the products in a broadcast gradient before adding them up.
-        found, expected = (
-            results_of(OURS[name], sample, False),
-            results_of(theirs, sample, name != "mul"),
-        )
+        found, expected = results_of(OURS[name], sample, ()), results_of(theirs, sample, widened)
         assert found[0].dtype == theirs(sample.input, *sample.args, **sample.kwargs).dtype
         for ours, wanted in zip(found, expected, strict=True):
             torch.testing.assert_close(ours, wanted.to(ours.dtype), equal_nan=True, **loose)
