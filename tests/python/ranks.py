@@ -6,6 +6,8 @@ import datetime
 import io
 import math
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -59,6 +61,17 @@ class Processes:
     def close(self):
         for pool in self._pools.values():
             pool.shutdown()
+
+
+def run_file(path, ranks, *arguments):
+    """In fresh processes, for checks that change global settings. Each gets `ranks` and its own."""
+    command = [sys.executable, path, *arguments, str(ranks)]
+    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(ranks)]
+    try:
+        assert [process.wait(timeout=200) for process in processes] == [0] * ranks
+    finally:
+        for process in processes:
+            process.kill()
 
 
 def gathered(x, group=None):

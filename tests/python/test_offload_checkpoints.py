@@ -3,12 +3,12 @@
 import copy
 import datetime
 import io
-import subprocess
 import sys
 
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run_file
 from torch.testing import assert_close
 
 from onepass.torch import OffloadAdamW
@@ -189,13 +189,7 @@ def test_trainer_trains_and_resumes(kind, tmp_path):
 
 def test_fsdp2_shards(kind, tmp_path):
     ranks = 2 if kind.device == "cpu" else 1  # NCCL gives each rank a GPU of its own.
-    command = [sys.executable, __file__, tmp_path, kind.device, str(ranks)]
-    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(ranks)]
-    try:
-        assert [process.wait(timeout=200) for process in processes] == [0] * ranks
-    finally:
-        for process in processes:
-            process.kill()
+    run_file(__file__, ranks, tmp_path, kind.device)
 
 
 def check_shards(folder, device, rank, ranks):

@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import math
-import subprocess
 import sys
 from unittest import mock
 
@@ -11,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from ranks import run_file
 from torch.testing import assert_close
 
 import onepass as op
@@ -22,13 +22,7 @@ CLASSES = 23
 @pytest.mark.kinds("torch")
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_uneven_shards(kind, tmp_path, ranks):
-    command = [sys.executable, __file__, tmp_path / "store", kind.device, str(ranks)]
-    processes = [subprocess.Popen([*command, str(rank)]) for rank in range(ranks)]
-    try:
-        assert [process.wait(timeout=200) for process in processes] == [0] * ranks
-    finally:
-        for process in processes:
-            process.kill()
+    run_file(__file__, ranks, tmp_path / "store", kind.device)
 
 
 def derivatives(results, inputs):

@@ -55,9 +55,10 @@ def _claim(function: str, needed: int) -> mmap.mmap:
         raise MemoryError(f"{shortage}: {error.strerror}") from None
     with contextlib.suppress(OSError):  # A kernel without huge pages is slower, and as right.
         memory.madvise(mmap.MADV_HUGEPAGE)
-    for start in range(0, needed, _SLICE):
-        check(start)
-        torch.frombuffer(memory, dtype=torch.uint8)[start : start + _SLICE].zero_()
+    for index, part in enumerate(torch.split(torch.frombuffer(memory, dtype=torch.uint8), _SLICE)):
+        if index > 0:
+            check(index * _SLICE)
+        part.zero_()
     return memory
 
 

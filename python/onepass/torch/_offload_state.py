@@ -24,19 +24,22 @@ def check_parameter(name: str, parameter: torch.Tensor) -> None:
         raise TypeError(f"{NAME}: {name} must be dense bfloat16, float16 or float32, got {got}")
 
 
-def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
-    """The group's options, checked, as the step takes them."""
+def _check_supported(group: Group) -> None:
     for option in ("amsgrad", "capturable", "differentiable"):
         if group.get(option):
             raise ValueError(f"{NAME}: {option}=True is not supported")
 
+
+def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
+    """The group's options, checked, as the step takes them."""
+    _check_supported(group)
     coupled = not group["decoupled_weight_decay"]
     return *adam_numbers(NAME, group), grad_scale, coupled, bool(group["maximize"])
 
 
 def admit(options: Group) -> None:
     admit_numbers(NAME, options)
-    options_of(options)
+    _check_supported(options)
 
 
 def _needs_master(weight: torch.Tensor) -> bool:

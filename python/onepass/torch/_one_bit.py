@@ -52,10 +52,10 @@ class OneBitState:
     def _checked(self, steps: Any) -> int | None:
         return None if steps is None else checked_steps(self._ranks.owner, steps, 0)
 
-    def _forget_use(self) -> None:
+    def _forget_use(self, level: Tensor | None = None) -> None:
         self._places: dict[Any, int] = {}
         self._exchanges: dict[int, tuple[list[int], Exchange]] = {}
-        self._round = _Round(None)
+        self._round = _Round(level)
         self._is_agreed = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -64,8 +64,7 @@ class OneBitState:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._forget_use()
-        self._round = _Round(vars(self).pop("level"))
+        self._forget_use(vars(self).pop("level"))
 
     def state_dict(self) -> dict[str, Any]:
         """As with a module, the tensors are the state's own and not copies."""
@@ -181,9 +180,9 @@ class _Round:
     def __init__(self, level: Tensor | None) -> None:
         # How large gradients have been of late: before this pass, and with it.
         self._level_before = self.level = level
-        self.last_index = sys.maxsize
+        self.last_index = sys.maxsize  # Also after the last bucket, so that the next starts a pass.
         self.parameters: set[Tensor] = set()
-        self.is_first = self.is_over = False
+        self.is_first = False
         self._started: list[_Transfer] = []
         self._due: list[tuple[_Transfer, torch.futures.Future[Tensor], Tensor]] = []
 
@@ -275,16 +274,12 @@ def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future
     # A pass is told by its start, because DDP may skip the last bucket as unused. In the first
     # pass of a static graph, all buckets have the index 0.
     parameters = bucket.parameters()
-    if (
-        bucket.index() < state._round.last_index
-        or state._round.parameters.intersection(parameters)
-        or state._round.is_over
-    ):
+    if bucket.index() < state._round.last_index or state._round.parameters.intersection(parameters):
         state._round = _Round(state._round.level)
         state._round.is_first = not state._carries
         state.steps += 1
     current = state._round
-    current.last_index, current.is_over = bucket.index(), bucket.is_last()
+    current.last_index = sys.maxsize if bucket.is_last() else bucket.index()
     current.parameters.update(parameters)
     gradients, warmup = bucket.gradients(), state._warmup(_HOOK_WARMUP_STEPS)
     places = state._locate(function, parameters, gradients, warmup, current.is_first)
