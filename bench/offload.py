@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from onepass._bench.libraries import open_library
+from onepass._bench.offload import Step, bytes_per_parameter, masters_on_host
 from onepass._bench.timing import copy_bandwidth
 from onepass.torch import OffloadAdamW
 
 Parameters = list[torch.nn.Parameter]
-Step = Callable[[], object]
 # Width, inner width and layers.
 MODELS = {"20M": (256, 688, 4), "250M": (1024, 2816, 14), "2B": (2048, 5632, 36)}
 
@@ -27,39 +27,6 @@ def shapes_of(model: str) -> list[tuple[int, ...]]:
     width, inner, layers = MODELS[model]
     layer = [*[(width, width)] * 4, (inner, width), (inner, width), (width, inner), *[(width,)] * 2]
     return [(32000, width), *layer * layers, (width,), (32000, width)]
-
-
-def masters_on_host(parameters: Parameters, link: torch.dtype | None) -> Step:
-    """AdamW(fused=True) on float32 masters. Copies to and from a GPU are pinned, and of `link`."""
-    device = parameters[0].device
-
-    def on_host(dtype: torch.dtype) -> list[torch.Tensor]:
-        pin = dtype == link
-        return [torch.empty(p.shape, dtype=dtype, pin_memory=pin).copy_(p.data) for p in parameters]
-
-    masters, grads = on_host(torch.float32), on_host(torch.float32)
-    for master, grad in zip(masters, grads, strict=True):
-        master.grad = grad
-    narrow = on_host(link) if link not in (None, torch.float32) else None
-    optimizer = torch.optim.AdamW(masters, fused=True)
-
-    @torch.no_grad()
-    def step() -> None:
-        arrivals = []
-        for parameter, target in zip(parameters, narrow or grads, strict=True):
-            target.copy_(parameter.grad.to(link), non_blocking=True)
-            arrivals.append(torch.cuda.current_stream().record_event() if link else None)
-        for i, arrival in enumerate(arrivals if link else ()):
-            arrival.synchronize()
-            if narrow:
-                grads[i].copy_(narrow[i])
-        optimizer.step()
-        for i, parameter in enumerate(parameters):
-            source = narrow[i].copy_(masters[i]) if narrow else masters[i]
-            source = source if narrow else source.to(device, non_blocking=True)
-            parameter.copy_(source, non_blocking=True)
-
-    return step
 
 
 def contenders(device: str, dtype: torch.dtype) -> dict[str, Callable[[Parameters], Step]]:
@@ -109,9 +76,7 @@ def main() -> None:
     draw = functools.cache(lambda shape: torch.randn(shape, device=options.device).to(dtype))
     grads = [draw(shape) for shape in shapes_of(options.model)]
     count, threads = sum(grad.numel() for grad in grads), torch.get_num_threads()
-    # The state is read and written. The host reads the gradient and writes the weight.
-    own_master = options.device == "cpu" and dtype == torch.float32
-    least_bytes = count * (24 + dtype.itemsize * (1 if own_master else 2))
+    least_bytes = count * bytes_per_parameter(options.dtype, options.device)
     host = open_library("torch", "cpu", threads)
     floor = least_bytes / copy_bandwidth(host, 1 << 30, threads, 0.1)
     print(f"{count / 1e6:.0f} million {options.dtype} on {options.device}, {threads} threads")

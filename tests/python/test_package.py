@@ -34,6 +34,7 @@ def test_bench_runs_every_case_and_checks_it(capsys, framework):
         "losses",
         "sparse",
         "signs",
+        "compress",
         "update",
         "elementwise",
         "chains",

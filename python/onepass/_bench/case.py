@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,15 @@ import numpy as np
 from .libraries import Library
 
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+@dataclass
+class Native:
+    """A call as bench/native.cpp makes it. The arrays are tensors, and the results follow them."""
+
+    name: str
+    arrays: Callable[[], Sequence[Any]]
+    number: int = 0
 
 
 @dataclass
@@ -28,6 +37,7 @@ class Job:
     then: Callable[[Any], Any] | None = None
     # Whether only that is timed, and for our call too.
     only_then: bool = False
+    native: Native | None = None
 
     def timed(self, call: Callable[[], Any], is_peer: bool) -> Callable[[], Any]:
         then = self.then

@@ -1,6 +1,7 @@
 """The cases of fused chains."""
 
 import importlib
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import numpy as np
 
 from .. import _elementwise
 from .._fuse import fuse
+from .._trace import trace
 from .case import ITEM_BYTES, Case, Data, Job, with_out
 
 # In words that Python and NumExpr both read. Semicolons part the results.
@@ -46,7 +48,14 @@ def fused(name: str) -> Callable[..., Any]:
     return fuse(lambda *inputs: formula(_elementwise, *inputs))
 
 
-def _numexpr(name: str, dtype: str) -> Callable[..., Any]:
+def steps_of(name: str) -> list[list[float]]:
+    formula = formula_of(name)
+    text, _ = trace(name, _names(name), lambda *inputs: formula(_elementwise, *inputs))
+    steps: list[list[float]] = json.loads(text)[2]
+    return steps
+
+
+def numexpr_of(name: str, dtype: str) -> Callable[..., Any]:
     # Its literals are doubles, which would widen the result, so they become variables.
     numbers = re.findall(r"\d+\.\d+", _CHAINS[name])
     known = {f"k{i}": np.dtype(dtype).type(number) for i, number in enumerate(numbers)}
@@ -96,7 +105,7 @@ def _chain(name: str, dtype: str, form: str = "", backward: bool = False) -> Cas
 
         peers = dict.fromkeys(("torch", "torch.compile", "jax", "cupy", "numpy"), formula)
         if ITEM_BYTES[dtype] > 2:
-            peers["numexpr"] = _numexpr(name, dtype)
+            peers["numexpr"] = numexpr_of(name, dtype)
         elements = sum(math.prod(x.shape) for x in (*inputs, *[inputs[0]] * results))
         job = Job(inputs, fused(name), elements * ITEM_BYTES[dtype], peers, check)
         if not backward:

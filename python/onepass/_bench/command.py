@@ -11,6 +11,7 @@ from . import chains, elementwise, logsumexp, losses, report, signs, sparse, str
 from .case import Case
 from .libraries import LIBRARIES, Library, is_installed, open_library
 from .measure import PEERS, Bench
+from .native import Caller
 
 
 class UsageError(Exception):
@@ -40,6 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--framework",
         choices=tuple(LIBRARIES),
         help="whose arrays onepass gets; default: the first installed",
+    )
+    add(
+        "--through",
+        nargs=2,
+        metavar=("LANGUAGE", "FILE"),
+        help="make the sweep's calls from c or c++, with the build's libonepass_bench.so",
     )
     add("--peers", default="all", help=f"all, none, or some of {','.join(PEERS)}")
     add(
@@ -122,6 +129,12 @@ def _check(arguments: argparse.Namespace) -> None:
         raise UsageError("--megabytes, --seconds and --threads must be positive")
     if arguments.plot and not is_installed("matplotlib"):
         raise UsageError("--plot needs matplotlib: pip install matplotlib")
+    if arguments.through:
+        language, path = arguments.through
+        if language not in ("c", "c++") or not Path(path).is_file():
+            raise UsageError("--through takes c or c++, and then the file libonepass_bench.so")
+        if arguments.sweep is None or arguments.framework not in (None, "torch"):
+            raise UsageError("--through needs --sweep, and holds its arrays in PyTorch")
     for path in (arguments.json, arguments.plot):
         if path and (Path(path).is_dir() or not Path(path).parent.is_dir()):
             raise UsageError(f"cannot write {path}: it must be a file in a folder that exists")
@@ -147,8 +160,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.threads:
         _limit_threads(arguments.threads)
     info = _core.info()
-    library = _open(arguments.framework, arguments.device, info["threads"])
-    bench = Bench(library, peers, size, info["threads"], arguments.seconds)
+    caller = arguments.through and Caller(arguments.through[0], Path(arguments.through[1]))
+    library = _open("torch" if caller else arguments.framework, arguments.device, info["threads"])
+    interface = caller.language if caller else library.name
+    bench = Bench(library, peers, size, info["threads"], arguments.seconds, caller)
     on_cpu = library.device == "cpu"
     hardware = (
         f"CPU, {info['instruction_set']}, {info['threads']} threads"
@@ -158,7 +173,7 @@ def run(arguments: argparse.Namespace) -> int:
     show = functools.partial(
         print, file=sys.stderr if arguments.json == "-" else sys.stdout, flush=True
     )
-    show(f"{hardware}; {library.name} arrays; copy bandwidth {bench.bandwidth / 1e9:.1f} GB/s")
+    show(f"{hardware}; through {interface}; copy bandwidth {bench.bandwidth / 1e9:.1f} GB/s")
     show(f"peers: {', '.join(bench.peers) or 'none'}")
     runnable = [case for case in cases if bench.can_run(case)]
     if len(runnable) < len(cases):
@@ -169,8 +184,9 @@ def run(arguments: argparse.Namespace) -> int:
     results = []
     for number, case in enumerate(runnable, 1):
         step = f"[{number}/{len(runnable)}] {case.title}"
-        results.append(bench.measure(case, functools.partial(_progress, step)))
-        show(report.row(results[-1]))
+        if result := bench.measure(case, functools.partial(_progress, step)):
+            results.append(result)
+            show(report.row(result))
     for line in report.summary(results):
         show(line)
     if arguments.sweep is not None:
@@ -180,7 +196,7 @@ def run(arguments: argparse.Namespace) -> int:
         setup = {
             "version": info["version"],
             "hardware": hardware,
-            "framework": library.name,
+            "framework": interface,
             "copy_bytes_per_second": bench.bandwidth,
         }
         text = report.to_json(setup, results)

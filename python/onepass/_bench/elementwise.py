@@ -1,5 +1,6 @@
 """The cases of the update and elementwise families."""
 
+import functools
 import importlib
 import math
 from collections.abc import Callable, Iterator
@@ -29,6 +30,11 @@ BINARY = tuple(FORMULAS)[:6]
 _CHECKED = 1000
 
 
+def numexpr_of(name: str) -> Callable[..., Any]:
+    evaluate = functools.cache(lambda: importlib.import_module("numexpr").evaluate)
+    return lambda xp, *arrays: evaluate()(FORMULAS[name][1], dict(zip("ab", arrays, strict=False)))
+
+
 def _operands(data: Data, dtype: str, form: str) -> tuple[Any, ...]:
     count = data.count(dtype)
     if form == "with a row of 1001":
@@ -47,7 +53,7 @@ def _operands(data: Data, dtype: str, form: str) -> tuple[Any, ...]:
 
 
 def _elementwise(name: str, dtype: str, form: str = "") -> Case:
-    formula, expression = FORMULAS[name]
+    formula = FORMULAS[name][0]
 
     def make(data: Data) -> Job:
         inputs = _operands(data, dtype, form)[: 2 if name in BINARY else 1]
@@ -60,11 +66,6 @@ def _elementwise(name: str, dtype: str, form: str = "") -> Case:
             parts = (to_float64(x[last] if x.ndim == result.ndim else x) for x in inputs)
             return to_float64(result[last]), formula(np, *parts)
 
-        def numexpr(xp: Any, *arrays: Any) -> Any:
-            return importlib.import_module("numexpr").evaluate(
-                expression, dict(zip("ab", arrays, strict=False))
-            )
-
         peers = {
             **dict.fromkeys(
                 ("torch", "torch.compile"), lambda xp, *arrays: getattr(xp, name)(*arrays)
@@ -72,7 +73,7 @@ def _elementwise(name: str, dtype: str, form: str = "") -> Case:
             **dict.fromkeys(("jax", "cupy", "numpy"), formula),
         }
         if ITEM_BYTES[dtype] > 2:
-            peers["numexpr"] = numexpr
+            peers["numexpr"] = numexpr_of(name)
         elements = sum(math.prod(x.shape) for x in (inputs[0], *inputs))
         return Job(
             inputs,

@@ -1,5 +1,6 @@
 """The cases of softmax and of the language-model losses."""
 
+import functools
 import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _logsumexp
-from .case import ITEM_BYTES, Case, Data, Job, with_out
+from .case import ITEM_BYTES, Case, Data, Job, Native, with_out
 
 _CHECKED_ROWS = 4
 
@@ -54,9 +55,9 @@ def _torch_logprobs(xp: Any, logits: Any, labels: Any, entropy: bool = False) ->
     return (chosen, -(logs.exp() * logs).sum(-1)) if entropy else chosen
 
 
-def _liger_logprobs(xp: Any, logits: Any, labels: Any) -> Any:
+def _liger_logprobs(xp: Any, logits: Any, labels: Any, reduction: str = "none") -> Any:
     loss = importlib.import_module("liger_kernel.ops.cross_entropy").LigerCrossEntropyFunction
-    return loss.apply(logits, labels, None, -100, 0.0, 0.0, "none")[0]
+    return loss.apply(logits, labels, None, -100, 0.0, 0.0, reduction)[0]
 
 
 def tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
@@ -106,10 +107,46 @@ def tokens(mode: str, dtype: str, width: int, rows: int = 0) -> Case:
                 check,
                 backward,
             )
-        return Job((logits, labels), forward, size, peers, check)
+        native = None if entropy else Native("token_logprobs", lambda: (logits, labels))
+        return Job((logits, labels), forward, size, peers, check, native=native)
 
     name = _title(f"token_logprobs {mode}".strip(), rows, width)
     return Case("losses", name, dtype, make, rows > 0, ("torch",) if mode == "+backward" else ())
+
+
+def cross_entropy(dtype: str, width: int, rows: int) -> Case:
+    """The mean loss, and its gradient."""
+
+    def make(data: Data) -> Job:
+        torch, logits = data.library.xp, _logits(data, dtype, rows, width).requires_grad_()
+        labels = data.library.asarray(np.random.default_rng(4).integers(0, width, rows))
+        loss = importlib.import_module("onepass.torch").cross_entropy
+
+        def backward(result: Any) -> Any:
+            return torch.autograd.grad(result, logits)[0]
+
+        def check(result: Any) -> tuple[Any, Any]:
+            shares = np.exp(_log_softmax(np, data.library.to_float64(logits[-1])))
+            shares[int(labels[-1])] -= 1
+            return data.library.to_float64(result[-1]), shares / rows
+
+        peers: dict[str, Callable[..., Any]] = dict.fromkeys(
+            ("torch", "torch.compile"), lambda xp, *xs: xp.nn.functional.cross_entropy(*xs)
+        )
+        if data.library.device != "cpu":
+            peers["liger"] = functools.partial(_liger_logprobs, reduction="mean")
+        return Job(
+            (logits, labels),
+            lambda *xs: backward(loss(*xs)),
+            3 * logits.nbytes,
+            peers,
+            check,
+            backward,
+        )
+
+    return Case(
+        "losses", _title("cross_entropy +backward", rows, width), dtype, make, True, ("torch",)
+    )
 
 
 def cases(size: int) -> Iterator[Case]:

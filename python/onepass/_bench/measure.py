@@ -11,12 +11,14 @@ import numpy as np
 
 from .case import Case, Data, Job
 from .libraries import Library, is_installed, open_library
+from .native import Caller
 from .timing import copy_bandwidth, seconds_per_call
 
 # For each peer, its package and the library that holds its arrays.
 PEERS = {
     "torch": ("torch", "torch"),
     "torch.compile": ("torch", "torch"),
+    "torch.sparse": ("torch", "torch"),
     "torch-host": ("torch", "torch"),  # Converts on the host, where "torch" does on the GPU.
     "jax": ("jax", "jax"),
     "cupy": ("cupy", "cupy"),
@@ -55,8 +57,15 @@ class Result:
 
 class Bench:
     def __init__(
-        self, library: Library, peers: list[str], size: int, threads: int, budget: float
+        self,
+        library: Library,
+        peers: list[str],
+        size: int,
+        threads: int,
+        budget: float,
+        caller: Caller | None = None,
     ) -> None:
+        self.caller = caller
         self.library = library
         self.budget = budget
         self.data = Data(library, size)
@@ -79,18 +88,28 @@ class Bench:
             )
         )
 
-    def measure(self, case: Case, progress: Callable[[str], None]) -> Result:
+    def measure(self, case: Case, progress: Callable[[str], None]) -> Result | None:
+        """None for a case that the chosen language has no call for."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             progress("onepass")
             job = case.make(self.data)
             call = job.timed(functools.partial(job.ours, *job.inputs), is_peer=False)
+            found = call()
+            if self.caller is not None:
+                if job.native is None:
+                    return None
+                call = self.caller.prepare(job.native, found)
+            actual, expected = job.check(found)
+            del found
             seconds = seconds_per_call(call, self.library.wait, self.budget)
-            actual, expected = job.check(call())
             error = float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1))
             floor = None if case.small else job.least_bytes / self.bandwidth
             result = Result(case.family, case.title, seconds, job.least_bytes, floor, error)
             for peer in (peer for peer in job.peers if peer in self.peers):
+                # A compiled call takes longer than any such eager one, and compiling takes seconds.
+                if peer == "torch.compile" and min(result.peer_seconds.values(), default=1) < 1e-5:
+                    continue
                 progress(peer)
                 try:
                     result.peer_seconds[peer] = self._time_peer(peer, job)

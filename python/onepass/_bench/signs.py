@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _core
 from .._signs import SignCompressor
-from .case import ITEM_BYTES, Case, Data, Job, with_out
+from .case import ITEM_BYTES, Case, Data, Job, Native, with_out
 
 _CHECKED = 8000
 
@@ -17,7 +17,7 @@ def _torch_pack(xp: Any, x: Any) -> Any:
     return ((~(x < 0)).view(-1, 8).to(xp.uint8) << shifts).sum(1, dtype=xp.uint8)
 
 
-def _pack(dtype: str, count: int = 0) -> Case:
+def pack(dtype: str, count: int = 0) -> Case:
     def make(data: Data) -> Job:
         x = data.normal((count or data.count(dtype),), dtype)
         to_float64 = data.library.to_float64
@@ -29,12 +29,19 @@ def _pack(dtype: str, count: int = 0) -> Case:
         def check(result: Any) -> tuple[Any, Any]:
             return to_float64(result[-_CHECKED // 8 :]), np.packbits(to_float64(x[-_CHECKED:]) >= 0)
 
-        return Job((x,), _core.pack_signs, len(x) * ITEM_BYTES[dtype] + len(x) // 8, peers, check)
+        return Job(
+            (x,),
+            _core.pack_signs,
+            len(x) * ITEM_BYTES[dtype] + len(x) // 8,
+            peers,
+            check,
+            native=Native("pack_signs", lambda: (x,)),
+        )
 
     return Case("signs", "pack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
 
 
-def _unpack(dtype: str, count: int = 0) -> Case:
+def unpack(dtype: str, count: int = 0) -> Case:
     def make(data: Data) -> Job:
         library = data.library
         host = np.random.default_rng(3).integers(
@@ -45,7 +52,7 @@ def _unpack(dtype: str, count: int = 0) -> Case:
             shifts = xp.arange(7, -1, -1, dtype=xp.uint8, device=bits.device)
             return ((bits[:, None] >> shifts & 1).to(getattr(xp, dtype)) * 2 - 1).view(-1)
 
-        def unpack(xp: Any, bits: Any) -> Any:
+        def array_unpack(xp: Any, bits: Any) -> Any:
             return (xp.unpackbits(bits).view(xp.int8) * 2 - 1).astype(dtype)
 
         def ours(bits: Any, out: Any = None) -> Any:
@@ -58,10 +65,11 @@ def _unpack(dtype: str, count: int = 0) -> Case:
 
         peers = {
             **dict.fromkeys(("torch", "torch.compile"), torch_unpack),
-            **dict.fromkeys(("jax", "cupy", "numpy"), unpack),
+            **dict.fromkeys(("jax", "cupy", "numpy"), array_unpack),
         }
+        inputs, least_bytes = (library.asarray(host),), len(host) * (1 + 8 * ITEM_BYTES[dtype])
         return Job(
-            (library.asarray(host),), ours, len(host) * (1 + 8 * ITEM_BYTES[dtype]), peers, check
+            inputs, ours, least_bytes, peers, check, native=Native("unpack_signs", lambda: inputs)
         )
 
     return Case("signs", "unpack_signs" + (f" of {count}" if count else ""), dtype, make, count > 0)
@@ -81,7 +89,7 @@ def _array_compress(xp: Any, x: Any, error: Any) -> Any:
     return xp.packbits(~negative), scale, c - xp.where(negative, -scale, scale)
 
 
-def _compress(dtype: str, count: int = 0) -> Case:
+def compress(dtype: str, count: int = 0) -> Case:
     def make(data: Data) -> Job:
         shape = (count or data.count("float32"),)
         x, compressor = data.normal(shape, dtype), SignCompressor()
@@ -98,17 +106,20 @@ def _compress(dtype: str, count: int = 0) -> Case:
         }
         inputs = x, data.normal(shape, "float32")  # The second is the peers' error.
         least_bytes = len(x) * (ITEM_BYTES[dtype] + 8) + len(x) // 8
-        return Job(inputs, lambda x, _: compressor.compress(x), least_bytes, peers, check)
+        native = Native("compress_signs", lambda: (x, inputs[1].clone(), inputs[1].new_zeros(())))
+        return Job(
+            inputs, lambda x, _: compressor.compress(x), least_bytes, peers, check, native=native
+        )
 
-    return Case("signs", "compress" + (f" of {count}" if count else ""), dtype, make, count > 0)
+    return Case("compress", "compress" + (f" of {count}" if count else ""), dtype, make, count > 0)
 
 
 def cases(size: int) -> Iterator[Case]:
     for dtype in ("float32", "bfloat16"):
-        for case in (_pack(dtype), _unpack(dtype)):
+        for case in (pack(dtype), unpack(dtype)):
             yield case
             yield with_out(case)
-        yield _compress(dtype)
-    yield _pack("float32", 1000)
-    yield _unpack("float32", 1000)
-    yield _compress("float32", 1000)
+        yield compress(dtype)
+    yield pack("float32", 1000)
+    yield unpack("float32", 1000)
+    yield compress("float32", 1000)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .._segments import Segments, segment_softmax
+from .. import _segments
 from .._sparse import sparse_softmax
 from . import graphs
-from .case import ITEM_BYTES, Case, Data, Job
+from .case import ITEM_BYTES, Case, Data, Job, Native
 
 _CHECKED_ENTRIES = 100_000
 _CORA_EDGES = 13_264
@@ -23,52 +23,75 @@ def _reduceat(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
     return terms / xp.add.reduceat(terms, starts)[index]
 
 
-def _scatter_peers(groups: int, in_order: bool) -> dict[str, Callable[..., Any]]:
+def _finish(xp: Any, name: str, shifted: Any, terms: Any, tops: Any, sums: Any, index: Any) -> Any:
+    if name == "softmax":
+        return terms / sums[index]
+    return xp.log(sums) + tops if name == "logsumexp" else shifted - xp.log(sums)[index]
+
+
+def _scatter_peers(name: str, groups: int, in_order: bool) -> dict[str, Callable[..., Any]]:
     def torch_scatter(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
         spread = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
         zeros = values.new_zeros((groups, *values.shape[1:]))
         tops = zeros.scatter_reduce(0, spread, values.detach(), "amax", include_self=False)
-        terms = (values - tops[index]).exp()
-        return terms / zeros.scatter_add(0, spread, terms)[index]
+        terms = (shifted := values - tops[index]).exp()
+        return _finish(xp, name, shifted, terms, tops, zeros.scatter_add(0, spread, terms), index)
 
     def jax_segments(xp: Any, values: Any, index: Any, ptr: Any) -> Any:
         ops = importlib.import_module("jax.ops")
-        terms = xp.exp(values - ops.segment_max(values, index, groups, in_order)[index])
-        return terms / ops.segment_sum(terms, index, groups, in_order)[index]
+        tops = ops.segment_max(values, index, groups, in_order)
+        terms = xp.exp(shifted := values - tops[index])
+        sums = ops.segment_sum(terms, index, groups, in_order)
+        return _finish(xp, name, shifted, terms, tops, sums, index)
 
     def pyg(by_ptr: bool, xp: Any, values: Any, index: Any, ptr: Any) -> Any:
         softmax = importlib.import_module("torch_geometric.utils").softmax
         return softmax(values, index, ptr if by_ptr else None, groups)
 
-    peers: dict[str, Callable[..., Any]] = {"torch.compile": torch_scatter, "jax": jax_segments}
-    peers["pyg"] = functools.partial(pyg, False)
-    if in_order:
-        peers.update({"pyg-ptr": functools.partial(pyg, True), "numpy": _reduceat})
-    return peers
+    peers: dict[str, Callable[..., Any]] = {"torch": torch_scatter, "jax": jax_segments}
+    if name == "softmax":
+        peers["pyg"] = functools.partial(pyg, False)
+        if in_order:
+            peers.update({"pyg-ptr": functools.partial(pyg, True), "numpy": _reduceat})
+    return peers | {"torch.compile": torch_scatter}
 
 
 def _checker(
-    data: Data, graph: graphs.Graph, places: Any, values: Any, grad: Any
+    data: Data, name: str, graph: graphs.Graph, places: Any, values: Any, grad: Any
 ) -> Callable[[Any], tuple[Any, Any]]:
     """Of the first groups. `places` says where the entries in their order are."""
     library = data.library
     ptr = graph.ptr[: np.searchsorted(graph.ptr, min(len(places), _CHECKED_ENTRIES)) + 1]
     index, sample = graph.index[: ptr[-1]], library.asarray(places[: ptr[-1]])
 
+    def at_entries(array: Any, by_group: bool = False) -> Any:
+        return library.to_float64(array[library.asarray(index) if by_group else sample])
+
     def check(result: Any) -> tuple[Any, Any]:
-        expected = _reduceat(np, library.to_float64(values[sample]), index, ptr)
-        if grad is not None:
-            products = expected * library.to_float64(grad[sample])
-            expected = products - expected * np.add.reduceat(products, ptr[:-1])[index]
-        return library.to_float64(result[sample]), expected
+        shares = _reduceat(np, at_entries(values), index, ptr)
+        if grad is None and name == "logsumexp":
+            return at_entries(result, True), at_entries(values) - np.log(shares)
+        if grad is None:
+            return at_entries(result), shares if name == "softmax" else np.log(shares)
+        if name == "logsumexp":
+            return at_entries(result), shares * at_entries(grad, True)
+        terms = at_entries(grad) * (shares if name == "softmax" else 1)
+        return at_entries(result), terms - shares * np.add.reduceat(terms, ptr[:-1])[index]
 
     return check
 
 
 def segments(
-    given: str, degrees: str, heads: int, dtype: str, backward: bool = False, entries: int = 0
+    given: str,
+    degrees: str,
+    heads: int,
+    dtype: str,
+    backward: bool = False,
+    entries: int = 0,
+    name: str = "softmax",
 ) -> Case:
     """`given` is ptr, or for shuffled entries, index or Segments."""
+    function = getattr(_segments, f"segment_{name}")
 
     def make(data: Data) -> Job:
         library = data.library
@@ -78,20 +101,29 @@ def segments(
         host_index = np.empty_like(graph.index)
         host_index[places] = graph.index
         ptr, index = library.asarray(graph.ptr), library.asarray(host_index)
-        shape = (count, heads) if heads > 1 else (count,)
-        values = data.normal(shape, dtype)
-        grad = data.normal(shape, dtype) if backward else None
+        values = data.normal((count, heads) if heads > 1 else (count,), dtype)
+        rows = graph.groups if name == "logsumexp" else count
+        grad = data.normal((rows, *values.shape[1:]), dtype) if backward else None
         options = {"ptr": ptr} if given == "ptr" else {"index": index, "num_segments": graph.groups}
         if given == "Segments":
-            options = {"segments": Segments.from_index(index, graph.groups)}
+            options = {"segments": _segments.Segments.from_index(index, graph.groups)}
+
+        def arrays() -> tuple[Any, ...]:
+            saved = function(values, **options) if backward and name != "logsumexp" else values
+            return options[given], saved, *[grad] * backward
+
         # The fewest bytes that tell the groups: their pointers, or one index for each entry.
         pattern_bytes = 8 * (len(graph.ptr) if given == "ptr" else count)
+        native = Native(
+            f"segment_{name}{' backward' * backward}", arrays, options.get("num_segments", -1)
+        )
         job = Job(
             (values, index, ptr),
-            lambda values, *_: segment_softmax(values, **options),
-            (3 if backward else 2) * count * heads * ITEM_BYTES[dtype] + pattern_bytes,
-            _scatter_peers(graph.groups, given == "ptr"),
-            _checker(data, graph, places, values, grad),
+            lambda values, *_: function(values, **options),
+            ((1 + backward) * count + rows) * heads * ITEM_BYTES[dtype] + pattern_bytes,
+            _scatter_peers(name, graph.groups, given == "ptr"),
+            _checker(data, name, graph, places, values, grad),
+            native=None if given == "Segments" else native,
         )
         if not backward:
             return job
@@ -103,59 +135,61 @@ def segments(
             only_then=True,
         )
 
-    name = f"segment_softmax {'backward' if backward else 'forward'} by {given}, {degrees}"
-    name += f", {heads} heads" if heads > 1 else ", 1 head"
-    return Case("sparse", name, dtype, make, entries > 0, ("torch",) if backward else ())
+    title = f"segment_{name} {'backward' if backward else 'forward'} by {given}, {degrees}"
+    title += f", {heads} heads" if heads > 1 else ", 1 head"
+    return Case("sparse", title, dtype, make, entries > 0, ("torch",) if backward else ())
 
 
-def _sparse_array(data: Data, layout: str, values: Any, rows: Any, columns: Any, ptr: Any) -> Any:
-    library = data.library
-    shape = (len(ptr) - 1, int(columns.max()) + 1)
-    if library.name != "torch":
+def _constructor(data: Data, layout: str, rows: Any, columns: Any, ptr: Any) -> Callable[..., Any]:
+    """Of sparse arrays with this pattern, from their values."""
+    xp, shape = data.library.xp, (len(ptr) - 1, int(columns.max()) + 1)
+    if data.library.name != "torch":
         module = importlib.import_module(
-            "scipy.sparse" if library.name == "numpy" else "cupyx.scipy.sparse"
+            "scipy.sparse" if data.library.name == "numpy" else "cupyx.scipy.sparse"
         )
         if layout == "COO":
-            return module.coo_matrix((values, (rows, columns)), shape)
-        return module.csr_matrix((values, columns, ptr), shape)
+            return lambda values: module.coo_matrix((values, (rows, columns)), shape)
+        return lambda values: module.csr_matrix((values, columns, ptr), shape)
+    options = {"size": shape, "check_invariants": False}
     if layout == "CSR":
-        return library.xp.sparse_csr_tensor(ptr, columns, values, shape, check_invariants=False)
-    coordinates = library.xp.stack([rows, columns])
-    return library.xp.sparse_coo_tensor(
-        coordinates, values, shape, check_invariants=False, is_coalesced=True
-    )
+        return functools.partial(xp.sparse_csr_tensor, ptr, columns, **options)
+    coordinates = xp.stack([rows, columns])
+    return functools.partial(xp.sparse_coo_tensor, coordinates, is_coalesced=True, **options)
 
 
-def _matrix(layout: str, axis: int) -> Case:
-    """A square matrix with heavy-tailed rows, whose entries are spread evenly over the columns."""
+def matrix(layout: str, axis: int, degrees: str = "heavy-tailed", entries: int = 0) -> Case:
+    """A square matrix, whose rows have their entries spread evenly over the columns."""
 
     def make(data: Data) -> Job:
         library = data.library
-        graph = graphs.draw("heavy-tailed", count := _edges(data))
+        graph = graphs.draw(degrees, count := entries or _edges(data))
         sizes = np.diff(graph.ptr)[graph.index]
         steps = max(graph.groups, int(sizes.max())) // sizes
         host_columns = (np.arange(count) - graph.ptr[graph.index]) * steps + graph.places % steps
         values = data.normal((count,), "float32")
         rows, columns, ptr = map(library.asarray, (graph.index, host_columns, graph.ptr))
-        a = _sparse_array(data, layout, values, rows, columns, ptr)
+        construct = _constructor(data, layout, rows, columns, ptr)
+        a = construct(values)
         places = np.arange(count)
         if axis == 0:
             sizes, places = np.bincount(host_columns), np.argsort(host_columns, kind="stable")
             graph = graphs.Graph(np.cumsum([0, *sizes]), host_columns[places], places)
-        peers = _scatter_peers(graph.groups, axis == 1)
+        peers = _scatter_peers("softmax", graph.groups, axis == 1)
         if layout == "COO" and library.name == "torch":
-            peers["torch"] = lambda xp, *_: xp.sparse.softmax(a, axis)
-        check = _checker(data, graph, places, values, None)
+            peers["torch.sparse"] = lambda xp, *_: xp.sparse.softmax(a, axis)
+        check = _checker(data, "softmax", graph, places, values, None)
         return Job(
             (values, rows if axis == 1 else columns, ptr),
             lambda *_: sparse_softmax(a, axis),
             8 * count + 8 * (len(graph.ptr) if layout == "CSR" and axis == 1 else count),
             peers,
             lambda result: check(result.values() if library.name == "torch" else result.data),
+            # A peer that gives only the values has yet to make an array of them.
+            lambda result: result if result.ndim == 2 else (result, construct(values)),
         )
 
     name = f"sparse_softmax {layout} {'rows' if axis == 1 else 'columns'}"
-    return Case("sparse", name, "float32", make, needs=("torch", "numpy", "cupy"))
+    return Case("sparse", name, "float32", make, entries > 0, ("torch", "numpy", "cupy"))
 
 
 def _edges(data: Data) -> int:
@@ -177,4 +211,4 @@ def cases(size: int) -> Iterator[Case]:
             yield segments(given, "citations", 8, "float32", backward, _CORA_EDGES)
     for layout in ("COO", "CSR"):
         for axis in (1, 0):
-            yield _matrix(layout, axis)
+            yield matrix(layout, axis)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _elementwise, _logsumexp
-from . import chains, elementwise, graphs, logsumexp, losses, signs, sparse
-from .case import ITEM_BYTES, Case, Data, Job
+from . import chains, elementwise, graphs, logsumexp, losses, offload, signs, sparse
+from .case import ITEM_BYTES, Case, Data, Job, Native
 
 _DTYPES = ("float32", "float32", "bfloat16", "bfloat16", "float16", "float64")
 _LAYOUTS = ("dense", "dense", "dense", "permuted", "sliced", "stepped")
@@ -33,14 +33,18 @@ class _Operand:
         )
         return f"{'x'.join(map(str, self.shape))} {layout}".removesuffix(" dense")
 
-    def make(self, data: Data, dtype: str) -> Any:
+    def make(self, data: Data, dtype: str, positive: bool) -> Any:
+        def draw(*shape: int) -> Any:
+            x = data.normal(shape, dtype)
+            return data.library.astype(abs(x) + 0.01, dtype) if positive else x
+
         if self.layout == "sliced":
-            return data.normal((*self.shape[:-1], self.shape[-1] + 1), dtype)[..., 1:]
+            return draw(*self.shape[:-1], self.shape[-1] + 1)[..., 1:]
         if self.layout == "stepped":
-            return data.normal((*self.shape[:-1], self.shape[-1] * 2), dtype)[..., ::2]
+            return draw(*self.shape[:-1], self.shape[-1] * 2)[..., ::2]
         if self.layout == "dense":
-            return data.normal(self.shape, dtype)
-        x = data.normal(tuple(self.shape[axis] for axis in self.order), dtype)
+            return draw(*self.shape)
+        x = draw(*(self.shape[axis] for axis in self.order))
         return data.library.xp.moveaxis(x, tuple(range(x.ndim)), self.order)
 
 
@@ -77,7 +81,7 @@ def _dense(
 
     def make(data: Data) -> Job:
         to_float64 = data.library.to_float64
-        inputs = tuple(operand.make(data, dtype) for operand in operands)
+        inputs = tuple(operand.make(data, dtype, name == "log") for operand in operands)
         parts = [to_float64(x[corner]) for x in inputs]
         result = ours(*inputs)
         kept = (
@@ -91,6 +95,16 @@ def _dense(
             **dict.fromkeys(("torch", "torch.compile"), in_torch),
             **dict.fromkeys(("jax", "cupy", "numpy"), in_numpy),
         }
+        if name in elementwise.FORMULAS and ITEM_BYTES[dtype] > 2:
+            peers["numexpr"] = elementwise.numexpr_of(name)
+        if family == "chains" and ITEM_BYTES[dtype] > 2:
+            peers["numexpr"] = chains.numexpr_of(name, dtype)
+        if any(operand.layout != "dense" for operand in operands) and data.library.name != "jax":
+            del peers["jax"]  # It has no strides, and would be timed on a dense copy.
+        native = Native(name.partition(" to ")[0], lambda: inputs, axis or 0)
+        if family == "chains":
+            steps = np.array(chains.steps_of(name))
+            native = Native("chain", lambda: (data.library.xp.tensor(steps), *inputs))
         read = sum(math.prod(x.shape) for x in inputs) * ITEM_BYTES[dtype]
         job = Job(
             inputs,
@@ -98,15 +112,20 @@ def _dense(
             read + result.nbytes,
             peers,
             lambda y: (to_float64(y[kept]), in_numpy(np, *parts)),
+            native=native,
         )
         if not backward:
             return job
         torch, grad = data.library.xp, data.normal(tuple(result.shape), dtype)
         wide = [torch.tensor(part, requires_grad=True) for part in parts]
         in_torch(torch, *wide).backward(torch.tensor(to_float64(grad[kept])))
+        saved = inputs[0] if name == "logsumexp" else result
         inputs[0].requires_grad_()
         return replace(
             job,
+            native=None
+            if axis is None
+            else Native(f"{name} backward", lambda: (saved, grad), axis),
             least_bytes=job.least_bytes + inputs[0].nbytes,
             peers=dict.fromkeys(("torch", "torch.compile"), in_torch),
             check=lambda dx: (to_float64(dx[corner]), wide[0].grad.numpy()),
@@ -169,9 +188,7 @@ def _pointwise(draw: _Draw, count: int, dtype: str) -> Case:
             None,
             backward,
         )
-    name = draw.choice(
-        [name for name in elementwise.FORMULAS if name != "log"]
-    )  # Of negative numbers.
+    name = draw.choice(list(elementwise.FORMULAS))
     formulas = (
         getattr(_elementwise, name),
         lambda xp, *xs: getattr(xp, name)(*xs),
@@ -190,7 +207,10 @@ def _pointwise(draw: _Draw, count: int, dtype: str) -> Case:
 
 def _tokens(draw: _Draw, count: int, dtype: str) -> Case:
     width = min(draw.randint(1000, 262144), count)
-    mode = draw.choice(("", "+entropy", "+backward"))
+    mode = draw.choice(("", "+entropy", "+backward", "mean"))
+    if mode == "mean":
+        width = draw.choice((width, draw.count(min(count, 1000))))
+        return losses.cross_entropy(dtype, width, max(count // width, 1))
     return losses.tokens(mode, dtype.replace("64", "32"), width, count // width)
 
 
@@ -198,18 +218,36 @@ def _groups(draw: _Draw, count: int, dtype: str) -> Case:
     given, degrees = draw.choice(("ptr", "index", "Segments")), draw.choice(list(graphs.DEGREES))
     heads = draw.choice((1, 1, 2, 4, 8, draw.randint(3, 32)))
     entries = max(min(count // heads, count // 4), 10)
-    case = sparse.segments(given, degrees, heads, dtype, draw.random() < 0.3, entries)
+    name = draw.choice(("softmax", "softmax", "softmax", "log_softmax", "logsumexp"))
+    case = sparse.segments(given, degrees, heads, dtype, draw.random() < 0.3, entries, name)
     return replace(case, name=f"{case.name}, {entries} entries")
 
 
+def _matrix(draw: _Draw, count: int, _: str) -> Case:
+    degrees, entries = draw.choice(list(graphs.DEGREES)), max(count // 8, 10)
+    case = sparse.matrix(draw.choice(("COO", "CSR")), draw.choice((0, 1)), degrees, entries)
+    return replace(case, name=f"{case.name}, {degrees}, {entries} entries")
+
+
 def _signs(draw: _Draw, count: int, dtype: str) -> Case:
-    return draw.choice((signs._pack, signs._unpack))(dtype, count // 8 * 8)
+    return draw.choice((signs.pack, signs.unpack))(dtype, count // 8 * 8)
+
+
+def _compress(draw: _Draw, count: int, dtype: str) -> Case:
+    return signs.compress(dtype.replace("64", "32"), count // 8 * 8)
+
+
+def _offload(draw: _Draw, count: int, dtype: str) -> Case:
+    """A quarter of the elements, since the state is large."""
+    shares = [draw.expovariate(1) ** 3 for _ in range(round(300 ** draw.random()))]
+    shapes = [draw.shape(max(round(count / 4 * share / sum(shares)), 10)) for share in shares]
+    return offload.step(dtype.replace("64", "32"), shapes)
 
 
 def cases(size: int, seed: int, number: int) -> Iterator[Case]:
     """From 10 elements to `size` bytes, with each power of ten as likely as the next."""
     draw = _Draw(seed)
-    makers = (_along_axis, _pointwise, _tokens, _groups, _signs)
-    for make in draw.choices(makers, (8, 6, 2, 5, 1), k=number):
+    makers = (_along_axis, _pointwise, _tokens, _groups, _matrix, _signs, _compress, _offload)
+    for make in draw.choices(makers, (8, 6, 2, 5, 1, 1, 1, 1), k=number):
         dtype = draw.choice(_DTYPES)
         yield make(draw, draw.count(size // ITEM_BYTES[dtype]), dtype)
