@@ -7,6 +7,7 @@
 
 #include "core/layout.h"
 #include "core/text.h"
+#include "core/threads.h"
 #include "framework.h"
 
 namespace onepass::python {
@@ -31,7 +32,8 @@ class TorchThreads final : public ThreadPool {
 
   void run(int threads, void (*work)(void*), void* argument) const override {
     auto job = [=] { work(argument); };
-    const auto share = [](int64_t, int64_t, void* erased) {
+    const auto share = [](int64_t thread, int64_t, void* erased) {
+      take_seat(static_cast<int>(thread));
       (*static_cast<decltype(job)*>(erased))();
     };
     if (parallel_for_(0, threads, 1, share, &job) != 0) job();

@@ -29,7 +29,7 @@ def sparse_log_softmax(a: _Sparse, axis: SupportsIndex = -1) -> _Sparse:
 
 def _normalize(function: str, reduction: int, a: Any, axis: SupportsIndex) -> Any:
     sparse = take_apart(function, a)
-    if not isinstance(axis, SupportsIndex):
+    if not isinstance(axis, (int, SupportsIndex)):
         raise TypeError(f"{function}: axis must be an integer, got {type(axis).__name__}")
     along, shape = operator.index(axis), tuple(a.shape)
     if not -len(shape) <= along < len(shape):

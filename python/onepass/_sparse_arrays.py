@@ -55,8 +55,8 @@ class TorchSparse(SparseArray):
         self.torch = torch = sys.modules["torch"]
         self.needs_gradient = array.requires_grad and torch.is_grad_enabled()
         self.size, self.torch_layout = array.shape, array.layout
-        array = array.detach()
-        shape = tuple(array.shape[: array.dim() - array.dense_dim()])
+        array = array.detach() if array.requires_grad else array
+        shape = tuple(self.size)[: len(self.size) - array.dense_dim()]
         if layout == "coo":
             self.indices = array._indices()
             super().__init__(layout, shape, array._values(), self.indices.unbind())
@@ -67,8 +67,10 @@ class TorchSparse(SparseArray):
             else (array.ccol_indices(), array.row_indices())
         )
         self.entries_shape = arrays[1].shape
-        values = array.values().flatten(0, len(shape) - 2)
-        super().__init__(layout, shape, values, tuple(part.flatten() for part in arrays))
+        values = array.values()
+        if len(shape) > 2:
+            values, arrays = values.flatten(0, len(shape) - 2), tuple(map(torch.flatten, arrays))
+        super().__init__(layout, shape, values, arrays)
 
     def coalesce(self) -> None:
         super().coalesce()
@@ -87,9 +89,13 @@ class TorchSparse(SparseArray):
         if self.layout == "coo":
             make = aten._sparse_coo_tensor_unsafe.default
             return make(own(self.indices), values, self.size, is_coalesced=True, **options)
-        ptr = self.arrays[0].view(*self.shape[:-2], self.shape[-2] + 1)
-        minor = self.arrays[1].view(self.entries_shape)
-        values = values.unflatten(0, self.entries_shape)
+        ptr, minor = self.arrays
+        if len(self.shape) > 2:
+            ptr, minor = (
+                ptr.view(*self.shape[:-2], self.shape[-2] + 1),
+                minor.view(self.entries_shape),
+            )
+            values = values.unflatten(0, self.entries_shape)
         make = aten._sparse_compressed_tensor_unsafe.default
         return make(own(ptr), own(minor), values, self.size, layout=self.torch_layout, **options)
 

@@ -110,13 +110,15 @@ LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out) {
           .inner = merged(select_axes(x, inner))};
 }
 
-bool runs_across(const RowTask& task) {
-  return task.count > 1 && !is_flat(task.x.along) &&
-         std::abs(task.x.rows.byte_strides.back()) < std::abs(task.x.along.byte_strides.back());
+bool runs_across(const RowArray& array) {
+  if (array.all.data == nullptr || array.rows.size() == 1) return false;
+  return array.along.size() == 1 ||
+         (!is_flat(array.along) &&
+          std::abs(array.rows.byte_strides.back()) < std::abs(array.along.byte_strides.back()));
 }
 
 int64_t slab_width(const RowTask& task) {
-  if (!runs_across(task)) return 1;
+  if (!runs_across(task.x)) return 1;
   int64_t width = 0;
   for (const RowArray* array : {&task.x, &task.y, &task.out}) {
     if (array->all.data == nullptr) continue;

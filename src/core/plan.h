@@ -36,8 +36,8 @@ inline void plan_map(MapTask& task) { task.crossed = plan_map(task.inputs, {&tas
 LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out);
 
 // Whether neighbouring rows are nearer in memory than a row's elements, which are not adjacent.
-bool runs_across(const RowTask& task);
-// If so, how many rows in a run all arrays have evenly spaced; else 1.
+bool runs_across(const RowArray& array);
+// If x does, how many rows in a run all arrays have evenly spaced; else 1.
 int64_t slab_width(const RowTask& task);
 // The array as (outer, length, width), merged.
 View as_slabs(const RowArray& array, int64_t width);

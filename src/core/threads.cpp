@@ -25,6 +25,11 @@ constexpr int64_t ranges_per_thread = 8;
 // Waking a sleeping thread takes about this long, so looking for work longer would not pay.
 constexpr std::chrono::microseconds spin_time{50};
 
+// More threads than this start on a share together.
+constexpr int most_shares = 64;
+
+thread_local int seat = 0;
+
 int default_threads() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): runs while the library is loaded.
   const char* requested = std::getenv("OMP_NUM_THREADS");
@@ -52,17 +57,18 @@ class OwnPool final : public ThreadPool {
     // One loop already takes the memory's bandwidth, so callers take turns.
     const std::scoped_lock turn(turn_);
     std::unique_lock lock(mutex_);
-    for (; started_ < threads - 1; ++started_) std::thread([this] { serve(); }).detach();
+    for (; started_ < threads - 1; ++started_)
+      std::thread(&OwnPool::serve, this, started_ + 1).detach();
     work_ = work;
     argument_ = argument;
-    seats_ = threads - 1;
+    wanted_ = threads - 1;
     lock.unlock();
     for (int i = 1; i < threads; ++i) posted_.notify_one();
 
     work(argument);
 
     lock.lock();
-    seats_ = 0;
+    wanted_ = 0;
     lock.unlock();
     spin_until([&] { return busy_ == 0; });
     lock.lock();
@@ -70,12 +76,13 @@ class OwnPool final : public ThreadPool {
   }
 
  private:
-  [[noreturn]] void serve() const {
+  [[noreturn]] void serve(int number) const {
+    take_seat(number);
     for (;;) {
-      spin_until([&] { return seats_ > 0; });
+      spin_until([&] { return wanted_ > 0; });
       std::unique_lock lock(mutex_);
-      posted_.wait(lock, [&] { return seats_ > 0; });
-      --seats_;
+      posted_.wait(lock, [&] { return wanted_ > 0; });
+      --wanted_;
       ++busy_;
       lock.unlock();
       work_(argument_);
@@ -91,7 +98,7 @@ class OwnPool final : public ThreadPool {
   mutable void (*work_)(void*) = nullptr;
   mutable void* argument_ = nullptr;
   mutable int started_ = 0;
-  mutable std::atomic<int> seats_ = 0;
+  mutable std::atomic<int> wanted_ = 0;
   mutable std::atomic<int> busy_ = 0;
 };
 
@@ -121,23 +128,38 @@ Threads::Threads() {
   });
 }
 
+// Each thread starts on the share of its own seat, as in a static schedule, and so finds in its
+// caches what it wrote in the loop before. It then helps with the others.
 struct Loop {
-  int64_t count;
+  struct alignas(64) Share {
+    int64_t next;  // Atomic.
+    int64_t end;
+  };
+
   int64_t step;
   RangeFunction function;
   const void* body;
-  std::atomic<int64_t> next = 0;
+  int count;
+  Share shares[most_shares];
 
   static void work(void* erased) {
     Loop& loop = *static_cast<Loop*>(erased);
     const KeepSubnormals mode;
-    for (int64_t begin = 0; (begin = loop.next.fetch_add(loop.step)) < loop.count;) {
-      loop.function(loop.body, begin, std::min(begin + loop.step, loop.count));
+    for (int i = 0; i < loop.count; ++i) {
+      Share& share = loop.shares[(seat + i) % loop.count];
+      const std::atomic_ref next(share.next);
+      while (next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t begin = next.fetch_add(loop.step, std::memory_order_relaxed);
+        if (begin < share.end)
+          loop.function(loop.body, begin, std::min(begin + loop.step, share.end));
+      }
     }
   }
 };
 
 }  // namespace
+
+void take_seat(int number) { seat = number; }
 
 int num_threads() { return threads.limit; }
 
@@ -159,7 +181,16 @@ void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction fu
   const int64_t workers = std::min<int64_t>({count / grain, num_threads(), pool->size()});
   if (workers <= 1) return function(body, 0, count);
   if (threads.forked || call.has_many_loops) pool = threads.pool;
-  Loop loop{count, round_up(ceil_div(count, workers * ranges_per_thread), grain), function, body};
+  Loop loop;
+  loop.step = round_up(ceil_div(count, workers * ranges_per_thread), grain);
+  loop.function = function;
+  loop.body = body;
+  loop.count = static_cast<int>(std::min<int64_t>(workers, most_shares));
+  const int64_t grains = ceil_div(count, grain);
+  for (int i = 0; i < loop.count; ++i) {
+    loop.shares[i] = {grains * i / loop.count * grain,
+                      std::min(grains * (i + 1) / loop.count * grain, count)};
+  }
   pool->run(static_cast<int>(workers), &Loop::work, &loop);
 }
 

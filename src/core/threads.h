@@ -5,8 +5,11 @@
 
 namespace onepass {
 
-// Elements that are worth handing to another thread: some 10 microseconds of work.
-inline constexpr int64_t elements_per_task = int64_t{1} << 15;
+// Elements that are worth handing to another thread: a few microseconds of the least work.
+inline constexpr int64_t elements_per_task = int64_t{1} << 14;
+
+// Tells which of its pool's threads the calling one is, so that it gets the same part of each loop.
+void take_seat(int number);
 
 using RangeFunction = void (*)(const void* body, int64_t begin, int64_t end);
 void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction function,

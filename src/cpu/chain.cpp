@@ -23,10 +23,6 @@ HWY_INLINE int64_t elements() {
 }
 
 // These need so many registers that, inlined, they would push the accumulator out for good.
-constexpr bool is_long(Formula formula) {
-  return (formula >= Formula::exp && formula <= Formula::sigmoid) || formula == Formula::power;
-}
-
 template <Formula formula, class F>
 HWY_NOINLINE void evaluate_long(std::byte* a, const std::byte* b) {
   const Tag<F> d;

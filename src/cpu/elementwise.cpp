@@ -168,12 +168,18 @@ void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
   });
 }
 
+// What an element costs, where a plain copy's costs 1.
+int64_t cost_of(const MapTask& task) { return is_long(task.formula) ? 4 : 1; }
+int64_t cost_of(const ChainTask& task) {
+  return std::bit_floor(std::min<size_t>(task.program.size(), 8));
+}
+
 template <class Task>
 void map_all(Call& call, const Task& task, Operands operands, bool part_of_large = false) {
   const auto streams = [&](const View& out) { return worth_streaming(out, part_of_large); };
   const bool stream = std::ranges::all_of(operands.outs, streams) && !is_in_place(operands);
   if (task.crossed) return map_crossed(call, task, operands, stream);
-  parallel_for(call, operands.outs[0].size(), elements_per_task,
+  parallel_for(call, operands.outs[0].size(), grain_for(cost_of(task)),
                [&](int64_t begin, int64_t end) { map_range(task, operands, begin, end, stream); });
 }
 

@@ -8,6 +8,11 @@ namespace onepass::cpu {
 // Vector loops take elements in multiples of this: four vectors of the widest kind.
 inline constexpr int64_t step_elements = 64;
 
+// Whether the formula takes a polynomial.
+constexpr bool is_long(Formula formula) {
+  return (formula >= Formula::exp && formula <= Formula::sigmoid) || formula == Formula::power;
+}
+
 struct Source {
   const std::byte* data = nullptr;
   DType dtype = DType::float32;

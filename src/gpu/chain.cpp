@@ -1,11 +1,9 @@
 // One pass. All inputs start their way into local memory at once. Each thread then runs the whole
-// program on its own elements: the accumulator is registers, and the slots are its part of the
-// local memory, so no thread waits for another.
+// program on its own elements.
 #include <vector>
 
 #include "gpu/crossed.h"
-#include "gpu/operand.h"
-#include "gpu/table.h"
+#include "gpu/machine.h"
 
 namespace onepass::gpu {
 namespace {
@@ -13,120 +11,17 @@ namespace {
 // With more slots than this, a thread takes half the elements, so that enough blocks fit at once.
 constexpr int few_slots = 4;
 
-// The first two have their tables in the kernel's arguments, which must stay below 2 KiB.
+// The first two have their tables in the kernel's arguments, which must stay below 2 KiB. The
+// second is for narrow views.
 enum class Form : uint8_t { flat, strided, any };
-constexpr size_t program_bytes = 1024;
 constexpr size_t flat_arrays = 16;
-constexpr size_t strided_arrays = 7;
+constexpr size_t strided_arrays = 9;
 constexpr size_t crossed_arrays = 6;
-
-template <class F, bool in_arguments>
-struct Code {
-  Table<Instruction<F>, in_arguments ? program_bytes / sizeof(Instruction<F>) : 0> program;
-  int length;
-  int inputs;
-
-  Code(Call& call, const ChainTask& task)
-      : program(call, converted(task.program)),
-        length(static_cast<int>(task.program.size())),
-        inputs(static_cast<int>(task.inputs.size())) {}
-
-  static std::vector<Instruction<F>> converted(std::span<const Instruction<double>> program) {
-    std::vector<Instruction<F>> own;
-    own.reserve(program.size() + 1);
-    for (const auto& next : program)
-      own.push_back({next.action, next.place, static_cast<F>(next.number)});
-    own.emplace_back();  // It is fetched, and not run.
-    return own;
-  }
-};
-
-template <class F, int packs>
-struct Slots {
-  static constexpr int pack = pack_size<F>;
-
-  Words<16>* own;
-  int pitch;  // From one of a thread's packs to its next.
-
-  ONEPASS_DEVICE Words<16>* at(int place) const { return own + place * packs * pitch; }
-
-  ONEPASS_DEVICE void read(int place, Values<F, packs>& values) const {
-    ONEPASS_UNROLL
-    for (int p = 0; p < packs; ++p) {
-      const Words<16> words = at(place)[p * pitch];
-      ONEPASS_UNROLL
-      for (int i = 0; i < pack; ++i) values[p * pack + i] = element<F>(words.at, i);
-    }
-  }
-
-  ONEPASS_DEVICE void keep(int place, const Values<F, packs>& values) const {
-    ONEPASS_UNROLL
-    for (int p = 0; p < packs; ++p) at(place)[p * pitch] = to_words<F, pack>(values + p * pack);
-  }
-};
-
-template <class F, int packs, class Write>
-struct Machine {
-  static constexpr int count = packs * pack_size<F>;
-
-  const Slots<F, packs>& slots;
-  const Write& write_result;
-  Values<F, packs> values = {};
-
-  template <Formula formula>
-  ONEPASS_DEVICE void with_self() {
-    ONEPASS_UNROLL
-    for (int i = 0; i < count; ++i) values[i] = evaluate<formula>(values[i], values[i]);
-  }
-
-  template <Formula formula, bool swapped>
-  ONEPASS_DEVICE void combine(int i, F other) {
-    values[i] = swapped ? evaluate<formula>(other, values[i]) : evaluate<formula>(values[i], other);
-  }
-
-  template <Formula formula, bool swapped>
-  ONEPASS_DEVICE void with_number(F number) {
-    ONEPASS_UNROLL
-    for (int i = 0; i < count; ++i) combine<formula, swapped>(i, number);
-  }
-
-  template <Formula formula, bool swapped>
-  ONEPASS_DEVICE void with_operand(const Instruction<F>& next) {
-    constexpr bool never_a_number = formula == Formula::identity || formula == Formula::add ||
-                                    formula == Formula::multiply ||
-                                    (formula == Formula::subtract && !swapped);
-    Values<F, packs> others;
-    if (never_a_number || next.place >= 0) {
-      slots.read(next.place, others);
-    } else {
-      ONEPASS_UNROLL
-      for (int i = 0; i < count; ++i) others[i] = next.number;
-    }
-    ONEPASS_UNROLL
-    for (int i = 0; i < count; ++i) combine<formula, swapped>(i, others[i]);
-  }
-
-  ONEPASS_DEVICE void keep(int place) { slots.keep(place, values); }
-  ONEPASS_DEVICE void write(int place) { write_result(place, values); }
-};
-
-template <class Code, class F, int packs, class Write>
-ONEPASS_DEVICE void run_code(const Code& code, const Slots<F, packs>& slots, const Write& write) {
-  Machine<F, packs, Write> machine{slots, write};
-  // Each instruction is fetched while the one before it runs. With its number, the compiler would
-  // fill registers with that for every instruction.
-  Instruction<F> next = code.program.at[0];
-  ONEPASS_ROLLED
-  for (int i = 0; i < code.length; ++i) {
-    const Instruction<F> now{next.action, next.place, code.program.at[i].number};
-    next = code.program.at[i + 1];
-    perform(machine, now);
-  }
-}
 
 template <class F, int packs, Form form>
 struct ChainKernel : KernelOf<F> {
-  using Array = ArrayOperand<F, form != Form::flat, packs, form == Form::strided>;
+  using Array = ArrayOperand<F, form != Form::flat, packs, form == Form::strided,
+                             std::conditional_t<form == Form::strided, int32_t, int64_t>>;
   static constexpr int resident_blocks =
       (sizeof(F) == 8 || packs > 2 ? 4 : 5) - (form == Form::flat ? 0 : 1);
 
@@ -266,19 +161,22 @@ void run(Call& call, const ChainTask& task) {
   }
   with_wide_type(task.precision, [&](auto number) {
     using F = decltype(number);
-    bool flat = true;
-    for_each_view(task.inputs, task.outs,
-                  [&](const View& view) { flat &= !ArrayOperand<F, false>::needs_strides(view); });
-    const size_t arrays = flat ? flat_arrays : strided_arrays;
+    bool flat = true, narrow = true;
+    for_each_view(task.inputs, task.outs, [&](const View& view) {
+      flat &= !ArrayOperand<F, false>::needs_strides(view);
+      narrow &= is_narrow(view);
+    });
+    const size_t arrays = flat ? flat_arrays : narrow ? strided_arrays : 0;
     if constexpr (sizeof(F) == 4) {
       if (task.slots <= few_slots && fits<F>(task, arrays, 4, room)) {
         return flat ? launch_chain<F, 4, Form::flat>(call, task)
                     : launch_chain<F, 4, Form::strided>(call, task);
       }
-      if (!flat && fits<F>(task, arrays, 2, room))
-        return launch_chain<F, 2, Form::strided>(call, task);
     }
-    if (flat && fits<F>(task, arrays, 2, room)) return launch_chain<F, 2, Form::flat>(call, task);
+    if (fits<F>(task, arrays, 2, room)) {
+      return flat ? launch_chain<F, 2, Form::flat>(call, task)
+                  : launch_chain<F, 2, Form::strided>(call, task);
+    }
     launch_chain<F, 2, Form::any>(call, task);
   });
 }

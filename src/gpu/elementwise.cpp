@@ -6,9 +6,9 @@
 namespace onepass::gpu {
 namespace {
 
-template <class F, int arity, bool strided>
+template <class F, int arity, bool strided, class Index>
 struct MapKernel : KernelOf<F> {
-  using Array = ArrayOperand<F, strided>;
+  using Array = ArrayOperand<F, strided, packs_per_thread, false, Index>;
   static constexpr int resident_blocks = (arity == 1 ? 6 : 4) - (strided ? 1 : 0);
 
   int64_t count;
@@ -30,10 +30,10 @@ struct MapKernel : KernelOf<F> {
   }
 };
 
-template <class F, int arity, bool strided>
+template <class F, int arity, bool strided, class Index>
 void launch_map(Call& call, const MapTask& task) {
-  using Array = ArrayOperand<F, strided>;
-  MapKernel<F, arity, strided> kernel;
+  MapKernel<F, arity, strided, Index> kernel;
+  using Array = typename decltype(kernel)::Array;
   kernel.count = task.out.size();
   kernel.formula = task.formula;
   for (int i = 0; i < arity; ++i) {
@@ -89,14 +89,19 @@ void run(Call& call, const MapTask& task) {
                                   : launch_crossed<F, 2>(call, task);
     });
   }
-  with_operand_kind(task.precision, {&task.inputs[0].array, &task.inputs[1].array, &task.out},
-                    [&](auto number, auto strided) {
-                      using F = decltype(number);
-                      constexpr bool is_strided = decltype(strided)::value;
-                      if (arity_of(task.formula) == 1)
-                        return launch_map<F, 1, is_strided>(call, task);
-                      launch_map<F, 2, is_strided>(call, task);
-                    });
+  const auto views = {&task.inputs[0].array, &task.inputs[1].array, &task.out};
+  with_operand_kind(task.precision, views, [&](auto number, auto strided) {
+    using F = decltype(number);
+    constexpr bool is_strided = decltype(strided)::value;
+    if constexpr (is_strided) {
+      if (std::ranges::all_of(views, [](const View* view) { return is_narrow(*view); })) {
+        return arity_of(task.formula) == 1 ? launch_map<F, 1, true, int32_t>(call, task)
+                                           : launch_map<F, 2, true, int32_t>(call, task);
+      }
+    }
+    arity_of(task.formula) == 1 ? launch_map<F, 1, is_strided, int64_t>(call, task)
+                                : launch_map<F, 2, is_strided, int64_t>(call, task);
+  });
 }
 
 }  // namespace onepass::gpu

@@ -4,14 +4,16 @@
 
 namespace onepass::gpu {
 
-Indexer::Indexer(Call& call, const View& view)
-    : rank_(view.rank()), first_stride_(view.byte_strides[0]) {
+template <class Index>
+IndexerOf<Index>::IndexerOf(Call& call, const View& view)
+    : rank_(view.rank()), first_stride_(static_cast<Index>(view.byte_strides[0])) {
   const auto axis = [&](int i) {
-    return Axis{Divisor(view.shape[rank_ - 1 - i]), view.byte_strides[rank_ - 1 - i]};
+    return Axis{DivisorOf<Index>(view.shape[rank_ - 1 - i]),
+                static_cast<Index>(view.byte_strides[rank_ - 1 - i])};
   };
   for (int i = 0; i < std::min(rank_ - 1, inline_axes); ++i) axes_[i] = axis(i);
   if (rank_ == 1) {
-    axes_[0].extent.value = view.shape[0];
+    axes_[0].extent.value = static_cast<Index>(view.shape[0]);
     axes_[0].stride = first_stride_;
   }
   if (rank_ - 1 <= inline_axes) return;
@@ -19,5 +21,8 @@ Indexer::Indexer(Call& call, const View& view)
   for (int i = inline_axes; i < rank_ - 1; ++i) more[i - inline_axes] = axis(i);
   more_ = static_cast<const Axis*>(upload(call, more, (rank_ - 1 - inline_axes) * sizeof(Axis)));
 }
+
+template class IndexerOf<int32_t>;
+template class IndexerOf<int64_t>;
 
 }  // namespace onepass::gpu

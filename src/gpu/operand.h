@@ -42,7 +42,8 @@ struct Share {
 
 // An array in a kernel that is `strided` can have any layout; in another, it is flat or constant.
 // `by_rows` also loads aligned rows by packs, at a price for the operands that have none.
-template <class F, bool strided, int packs = packs_per_thread, bool by_rows = false>
+template <class F, bool strided, int packs = packs_per_thread, bool by_rows = false,
+          class Index = int64_t>
 class ArrayOperand {
  public:
   static constexpr int pack = pack_size<F>;
@@ -55,7 +56,7 @@ class ArrayOperand {
         constant_(is_constant(view)),
         packed_(has_packs(view)) {
     if constexpr (strided) {
-      if (view.data != nullptr) layout_ = Indexer(call, view);
+      if (view.data != nullptr) layout_ = IndexerOf<Index>(call, view);
     }
   }
 
@@ -147,7 +148,7 @@ class ArrayOperand {
       ONEPASS_UNROLL
       for (int p = 0; p < packs; ++p) {
         if (share.position(p) >= share.count) continue;
-        int64_t offsets[pack];
+        Index offsets[pack];
         const bool adjacent = locate(share, p, sizeof(T), offsets);
         if (adjacent && reinterpret_cast<uintptr_t>(data_ + offsets[0]) % (pack * sizeof(T)) == 0) {
           store(data_ + offsets[0], to_words<T, pack>(values + p * pack));
@@ -165,17 +166,20 @@ class ArrayOperand {
  private:
   ONEPASS_DEVICE std::byte* pack_at(const Share<F, packs>& share, int p, size_t size) const {
     if constexpr (by_rows) {
-      if (!layout_.is_one_row()) return data_ + layout_.offset(share.position(p));
+      if (!layout_.is_one_row())
+        return data_ + layout_.offset(static_cast<Index>(share.position(p)));
     }
     return data_ + share.position(p) * size;
   }
 
   // Positions past the end get the last element's offset. Returns whether the pack is one run.
   ONEPASS_DEVICE bool locate(const Share<F, packs>& share, int p, int size,
-                             int64_t (&offsets)[pack]) const {
-    const auto position = [&](int i) { return least(share.position(p) + i, share.count - 1); };
+                             Index (&offsets)[pack]) const {
+    const auto position = [&](int i) {
+      return least(static_cast<Index>(share.position(p)) + i, static_cast<Index>(share.count) - 1);
+    };
     if constexpr (strided) {
-      int64_t column;
+      Index column;
       offsets[0] = layout_.offset(position(0), column);
       if (column + pack <= layout_.row_length()) {
         ONEPASS_UNROLL
@@ -208,7 +212,7 @@ class ArrayOperand {
     // Element by element. The first cache serves a pack's later loads from the line of its first.
     ONEPASS_UNROLL
     for (int p = 0; p < packs; ++p) {
-      int64_t offsets[pack];
+      Index offsets[pack];
       locate(share, p, sizeof(Bits), offsets);
       ONEPASS_UNROLL
       for (int i = 0; i < pack; ++i) {
@@ -225,7 +229,7 @@ class ArrayOperand {
   DType dtype_;
   bool constant_;
   bool packed_;
-  std::conditional_t<strided, Indexer, Nothing> layout_;
+  std::conditional_t<strided, IndexerOf<Index>, Nothing> layout_;
 };
 
 // Calls body(F{}, strided), with `strided` a constant that is true only if a view needs it.

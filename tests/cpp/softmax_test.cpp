@@ -179,10 +179,29 @@ TEST_CASE("softmax and tokens: many rows, long rows and other axes") {
   });
 }
 
+TEST_CASE("softmax and tokens: long rows across any width, in any two layouts") {
+  on_each_backend([] {
+    for (const int64_t width : {2, 3, 7, 8, 12, 31, 33, 48, 64, 100, 530}) {
+      for (const int64_t elements : {400, 9000, 70000}) {
+        const Shape shape{random_int(1, 2), elements / width + random_int(1, 9), width};
+        check_softmax(shape, pick(float_types),
+                      random_int(0, 2) > 0 ? Layout::dense : pick(layouts));
+        check_tokens(width, shape.length, pick(float_types), Layout::transposed);
+      }
+    }
+    for (int64_t length = 1; length <= 9; ++length) {
+      check_softmax({700, length, 1}, pick(float_types), Layout::dense);
+      check_softmax({3, length, 300}, pick(float_types), Layout::dense);
+    }
+  });
+}
+
 TEST_CASE("softmax and tokens: sums of rows too long to be held do not drift") {
   on_each_backend([] {
     check_softmax({2, 1000003, 1}, DType::float32, Layout::dense);
     check_tokens(2, 1000003, DType::float32, Layout::dense);
+    check_softmax({1, 1000003, 2}, DType::float32, Layout::dense);
+    check_tokens(2, 1000003, DType::float32, Layout::transposed);
   });
 }
 
@@ -225,9 +244,8 @@ TEST_CASE("softmax and tokens: the same bits on any number of threads") {
   on_each_backend([] {
     constexpr int64_t length = 150001;
     const int threads = num_threads();
-    const Array x(DType::float32, {2, length}, random_values(2 * length)),
-        labels(DType::int64, {2}, {-100, length - 1});
-    const auto run = [&](int count) {
+    const Array labels(DType::int64, {2}, {-100, length - 1});
+    const auto run = [&](const Array& x, int count) {
       set_num_threads(count);
       const Array out(DType::float32, {2, length}),
           numbers(DType::float32, {token_statistic_count, 2});
@@ -240,7 +258,10 @@ TEST_CASE("softmax and tokens: the same bits on any number of threads") {
         std::ranges::copy(array->read(), std::back_inserter(all));
       return all;
     };
-    expect_same(run(5), run(1));
+    for (const Layout layout : {Layout::dense, Layout::transposed}) {
+      const Array x(DType::float32, {2, length}, random_values(2 * length), layout);
+      expect_same(run(x, 5), run(x, 1));
+    }
     set_num_threads(threads);
   });
 }

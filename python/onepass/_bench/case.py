@@ -90,6 +90,24 @@ class Data:
         )
 
 
+def with_forward(case: Case) -> Case:
+    """A backward case timed with its forward pass, since peers save different things there."""
+
+    def make(data: Data) -> Job:
+        job = case.make(data)
+        forward, backward = job.ours, job.then
+        assert backward is not None
+        moved = job.inputs[0].nbytes + forward(*job.inputs).nbytes
+        return replace(
+            job,
+            ours=lambda *inputs: backward(forward(*inputs)),
+            least_bytes=job.least_bytes + moved,
+            only_then=False,
+        )
+
+    return replace(case, name=case.name.replace(" backward", " +backward"), make=make)
+
+
 def with_out(case: Case) -> Case:
     """The same case into a result that exists already. It is held against the floor alone."""
 

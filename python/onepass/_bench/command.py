@@ -79,7 +79,7 @@ def _select(arguments: argparse.Namespace, size: int) -> list[Case]:
     if arguments.sweep is None:
         cases = [case for module in modules for case in module.cases(size)]
     else:
-        cases = list(sweep.cases(size, arguments.seed, arguments.sweep))
+        cases = list(sweep.cases(size, arguments.seed, arguments.sweep, not arguments.through))
 
     def matches(case: Case, words: str) -> bool:
         own = f"{case.family} {case.title}".lower().replace(",", "").split()

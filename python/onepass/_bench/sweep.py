@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _core, _elementwise, _logsumexp
 from . import chains, elementwise, graphs, logsumexp, losses, offload, signs, sparse
-from .case import ITEM_BYTES, Case, Data, Job, Native
+from .case import ITEM_BYTES, Case, Data, Job, Native, with_forward
 
 _DTYPES = ("float32", "float32", "bfloat16", "bfloat16", "float16", "float64")
 _LAYOUTS = ("dense", "dense", "dense", "permuted", "sliced", "stepped")
@@ -244,10 +244,14 @@ def _offload(draw: _Draw, count: int, dtype: str) -> Case:
     return offload.step(dtype.replace("64", "32"), shapes)
 
 
-def cases(size: int, seed: int, number: int) -> Iterator[Case]:
-    """From 10 elements to `size` bytes, with each power of ten as likely as the next."""
+def cases(size: int, seed: int, number: int, in_python: bool = True) -> Iterator[Case]:
+    """From 10 elements to `size` bytes, with each power of ten as likely as the next.
+
+    Only C and C++ call a backward pass on its own.
+    """
     draw = _Draw(seed)
     makers = (_along_axis, _pointwise, _tokens, _groups, _matrix, _signs, _compress, _offload)
     for make in draw.choices(makers, (8, 6, 2, 5, 1, 1, 1, 1), k=number):
         dtype = draw.choice(_DTYPES)
-        yield make(draw, draw.count(size // ITEM_BYTES[dtype]), dtype)
+        case = make(draw, draw.count(size // ITEM_BYTES[dtype]), dtype)
+        yield with_forward(case) if in_python and " backward" in case.name else case

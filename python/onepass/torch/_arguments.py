@@ -90,7 +90,7 @@ def wide_dtype(x: Tensor) -> torch.dtype:
 
 def is_autocast(x: Tensor) -> bool:
     """Whether autocast is on for the device of x, and would convert it."""
-    device = x.device.type
+    device = "cpu" if x.is_cpu else "cuda" if x.is_cuda else x.device.type  # That is slow.
     eligible = x.is_floating_point() and x.dtype != torch.float64 and device != "meta"
     return eligible and torch.is_autocast_enabled(device)
 
@@ -100,7 +100,7 @@ def result_dtype(function: str, x: Tensor, dtype: Any, out: Tensor | None) -> to
     if dtype is None and isinstance(out, Tensor):
         dtype = out.dtype
     if dtype is None:
-        return torch.float32 if is_autocast(x) and x.device.type != "cpu" else float_dtype(x)
+        return torch.float32 if not x.is_cpu and is_autocast(x) else float_dtype(x)
     if isinstance(dtype, torch.dtype):
         return dtype
     named: torch.dtype = getattr(

@@ -13,17 +13,19 @@ from .._frameworks import as_array, dtype_name, is_number, number_in
 from .._split import device_name
 from .._trace import chain_of, derivative_of, single_step
 from ._arguments import check_tensor, deliver, result_like
-from ._operator import Operator, is_traced, needs_gradient
+from ._operator import Operator, is_traced, needs_gradient, recorder
 
 # Tensors of floats, and numbers.
 Operands = Sequence[Tensor | float]
-# By name, since the dispatcher turns a list of dtypes into integers.
-DTypes = Sequence[str] | None
+# The operator takes their names, since the dispatcher turns a list of dtypes into integers.
+DTypes = Sequence[Any] | None
 
 
 def _merged(arrays: Sequence[Tensor], places: Sequence[int], numbers: Sequence[float]) -> Operands:
-    by_place = dict(zip(places, arrays, strict=True))
-    return [by_place.get(place, number) for place, number in enumerate(numbers)]
+    operands: list[Tensor | float] = [*numbers]
+    for place, array in zip(places, arrays):  # noqa: B905 (a keyword triples its time)
+        operands[place] = array
+    return operands
 
 
 def _numbers(operands: Operands) -> list[float]:
@@ -75,14 +77,17 @@ _operator = Operator(
 )
 
 
-def _call(text: str, operands: Operands, dtypes: DTypes, device: str | None) -> Sequence[Tensor]:
+def _call(
+    text: str, operands: Operands, dtypes: DTypes, device: str | None, traced: bool
+) -> Sequence[Tensor]:
     results: Sequence[Tensor]
-    if is_traced(*operands):
+    if traced:
         places = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
         arrays = [operands[place] for place in places]
-        results = _operator.registered(arrays, places, _numbers(operands), text, dtypes, device)
+        names = None if dtypes is None else [dtype_name(dtype) for dtype in dtypes]
+        results = _operator.registered(arrays, places, _numbers(operands), text, names, device)
     elif needs_gradient(*operands):
-        results = _Chain.apply(text, dtypes, device, *operands)  # type: ignore[no-untyped-call]
+        results = _record(text, dtypes, device, *operands)
     else:
         results = _evaluate(text, operands, dtypes, device)
     return results
@@ -108,62 +113,70 @@ def _plan(
     return passed, derivative_of(text, results, computed), computed, read
 
 
+@functools.lru_cache(1024)
+def _plan_saving(text: str, inputs: tuple[int, ...]) -> tuple[int, list[int]]:
+    """A bit for each input that the gradients of `inputs` read, and the results that have none."""
+    chain, wanted = chain_of(text), sum(1 << place for place in inputs)
+    results = tuple(range(len(chain.results)))
+    return _plan(text, results, inputs)[-1], [i for i in results if not chain.inputs_of(i) & wanted]
+
+
 def _save(
     ctx: Any, text: str, operands: Operands, device: str | None, results: Sequence[Tensor]
 ) -> None:
-    ctx.text, ctx.device = text, device
-    ctx.wanted = {
-        i: (x.shape, x.dtype, x.device)
-        for i, x in enumerate(operands)
-        if isinstance(x, Tensor) and x.requires_grad
-    }
-    read = _plan(text, tuple(range(len(results))), tuple(ctx.wanted))[-1]
-    ctx.places = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and read >> i & 1]
-    ctx.numbers = _numbers(operands)
-    ctx.save_for_backward(*[operands[place] for place in ctx.places])
+    numbers, tensors, wanted = [*operands], {}, {}
+    for place, x in enumerate(operands):
+        if isinstance(x, Tensor):
+            numbers[place], tensors[place] = 0.0, x
+            if x.requires_grad:
+                wanted[place] = x.shape, x.dtype, device and x.device
+    read, constant = _plan_saving(text, tuple(wanted))
+    places = [place for place in tensors if read >> place & 1]
+    ctx.chain = text, device, numbers, places, wanted
+    ctx.save_for_backward(*map(tensors.get, places))
     ctx.set_materialize_grads(False)
-    chain, wanted = chain_of(text), sum(1 << place for place in ctx.wanted)
-    ctx.mark_non_differentiable(
-        *[y for i, y in enumerate(results) if not chain.inputs_of(i) & wanted]
-    )
+    if constant:
+        ctx.mark_non_differentiable(*[results[i] for i in constant])
 
 
-def _term_dtype(grad: Tensor, shape: torch.Size, dtype: torch.dtype, _: torch.device) -> str:
-    """Terms that are still to be summed are not rounded to a narrower input's type."""
-    return dtype_name(dtype if shape == grad.shape else grad.dtype)
-
-
-def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
-    """Results of one shape are taken together: broadcasting one would count it many times."""
-    saved = _merged(ctx.saved_tensors, ctx.places, ctx.numbers)
+def _gradients(ctx: Any, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """For each operand. Autograd itself converts them to their operands' types."""
+    text, device, numbers, places, wanted = ctx.chain
+    saved = _merged(ctx.saved_tensors, places, numbers)
+    sums: list[Any] = [None] * len(numbers)
     left = {i: grad for i, grad in enumerate(grads) if grad is not None}
-    sums: dict[int, Tensor] = {}
     while left:
-        first = next(iter(left.values()))
-        group = {i: left.pop(i) for i in list(left) if left[i].shape == first.shape}
-        passed, text, computed, _ = _plan(ctx.text, tuple(group), tuple(ctx.wanted))
+        # Results of one shape are taken together: broadcasting one would count it many times.
+        last, grad = left.popitem()
+        shape = grad.shape
+        group = {i: left.pop(i) for i in [*left] if left[i].shape == shape} if left else {}
+        group[last] = grad
+        passed, derivative, computed, _ = _plan(text, tuple(group), tuple(wanted))
         operands: list[Any] = [*saved, *group.values()]
-        found = {place: operands[value] for place, value in passed.items()}
+        found = [operands[value] for value in passed.values()]
         if computed:
-            dtypes = [_term_dtype(first, *ctx.wanted[place]) for place in computed]
-            found.update(zip(computed, _call(text, operands, dtypes, ctx.device), strict=True))
-        for place, gradient in found.items():
-            shape, dtype, device = ctx.wanted[place]
-            gradient = gradient.sum_to_size(shape).to(device, dtype)
-            sums[place] = sums[place] + gradient if place in sums else gradient
+            # Terms that are still to be summed are not rounded to a narrower input's type.
+            dtypes = [wanted[i][1] if wanted[i][0] == shape else grad.dtype for i in computed]
+            found += _call(derivative, operands, dtypes, device, is_traced(*operands))
+        for place in reversed((*passed, *computed)):
+            gradient, (own_shape, _, own_device) = found.pop(), wanted[place]
+            if own_shape != shape:
+                gradient = gradient.sum_to_size(own_shape)
+            if own_device:
+                gradient = gradient.to(own_device)
+            sums[place] = gradient if sums[place] is None else sums[place] + gradient
     return sums
 
 
-class _Chain(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, text: str, dtypes: DTypes, device: str | None, *operands: Any) -> Any:
-        results = _evaluate(text, operands, dtypes, device)
-        _save(ctx, text, operands, device, results)
-        return results
+def _forward(ctx: Any, text: str, dtypes: DTypes, device: str | None, *operands: Any) -> Any:
+    results = _evaluate(text, operands, dtypes, device)
+    _save(ctx, text, operands, device, results)
+    return results
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        return None, None, None, *map(_gradients(ctx, grads).get, range(len(ctx.numbers)))
+
+_record = recorder(
+    "chain", _forward, lambda ctx, *grads: (None, None, None, *_gradients(ctx, grads))
+)
 
 
 def _save_traced(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -172,7 +185,7 @@ def _save_traced(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> Non
 
 
 def _traced_gradients(ctx: Any, grads: list[Tensor | None]) -> tuple[Any, ...]:
-    return list(map(_gradients(ctx, grads).get, ctx.given_places)), *[None] * 5
+    return list(map(_gradients(ctx, grads).__getitem__, ctx.given_places)), *[None] * 5
 
 
 torch.library.register_autograd(_operator.registered, _traced_gradients, setup_context=_save_traced)
@@ -180,6 +193,11 @@ torch.library.register_autograd(_operator.registered, _traced_gradients, setup_c
 
 def _as_floats(function: str, given: Sequence[Any]) -> Operands:
     """Lists and integers become floats as they do in a plain call."""
+    for x in given:
+        if type(x) is not float and not (isinstance(x, Tensor) and x.is_floating_point()):
+            break
+    else:
+        return given
     tensors = [x for x in given if isinstance(x, Tensor)]
     floats = [x for x in tensors if x.is_floating_point()]
     lead = ([x for x in floats if x.ndim > 0 or not x.is_cpu] or floats or tensors)[0]
@@ -206,19 +224,30 @@ def _as_floats(function: str, given: Sequence[Any]) -> Operands:
     return operands
 
 
-def _is_recorded(operands: Sequence[Any]) -> bool:
-    tensors = [x for x in operands if isinstance(x, Tensor)]
-    return len(tensors) > 0 and (is_traced(*tensors) or needs_gradient(*tensors))
+def _route(operands: Sequence[Any]) -> tuple[bool, bool]:
+    """Whether PyTorch records the call, and whether it traces it."""
+    if is_traced(*operands):
+        return any(isinstance(x, Tensor) for x in operands), True
+    return needs_gradient(*operands), False
 
 
 def run(function: str, text: str, given: Sequence[Any], outs: Any, device: Any) -> Any:
     """A fused function's call. `outs` is None, or has an entry for each result."""
-    if not _is_recorded(given):
+    recorded, traced = _route(given)
+    if not recorded:
         return chain_of(text).run(tuple(given), outs, device, True)
+    return _run(function, text, given, outs, device, traced)
+
+
+def _run(
+    function: str, text: str, given: Sequence[Any], outs: Any, device: Any, traced: bool
+) -> Any:
     dtypes = None
     if outs is not None and all(isinstance(out, Tensor) for out in outs):
-        dtypes = [dtype_name(out.dtype) for out in outs]  # So that a result is rounded once.
-    results = _call(text, _as_floats(function, given), dtypes, device_name(function, device))
+        dtypes = [out.dtype for out in outs]  # So that a result is rounded once.
+    results = _call(
+        text, _as_floats(function, given), dtypes, device_name(function, device), traced
+    )
     if outs is not None:
         # The operands may be broadcast further, to the shape of `out`.
         results = [
@@ -232,7 +261,8 @@ def run(function: str, text: str, given: Sequence[Any], outs: Any, device: Any) 
 
 def single(function: str, given: tuple[Any, ...], out: Any, device: Any) -> Any:
     """A call of one of the 11 functions. The second of relu's operands is its clip."""
-    if not _is_recorded(given):
+    recorded, traced = _route(given)
+    if not recorded:
         return getattr(_core, function)(given[0], given[-1], out, device, True)
     clip = None
     if function == "relu":
@@ -240,4 +270,4 @@ def single(function: str, given: tuple[Any, ...], out: Any, device: Any) -> Any:
         if clip is not None and not isinstance(clip, (int, float)):
             clip = float(clip) if is_number(clip) else number_in("relu: clip", clip)
     text = single_step(function, len(given), clip)
-    return run(function, text, given, None if out is None else (out,), device)
+    return _run(function, text, given, None if out is None else (out,), device, traced)

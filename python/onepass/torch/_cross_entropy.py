@@ -5,9 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _core
 from .._logsumexp import renamed
+from .._trace import chain_of, trace
 from . import _shards, _tokens
-from ._arguments import check_floats, check_labels, check_tensor, is_autocast
+from ._arguments import check_floats, check_labels, check_tensor, is_autocast, wide_dtype
+from ._operator import is_traced, recorder
 from ._parts import LOGPROB, TOTAL
 
 _NAME = "cross_entropy"
@@ -49,7 +52,12 @@ def cross_entropy(
         _check_weight(weight, logits, is_sharded=name is not None)
 
     target = target.long()
+    dtype = wide_dtype(input) if is_autocast(input) else input.dtype
+    is_usual = reduction == "mean" and weight is None and label_smoothing == 0 and name is None
     try:
+        if is_usual and not is_traced(logits, target):
+            mean: Tensor = _record_mean(logits, target, ignore_index, dtype)
+            return mean
         logprob, mean_logprob = _logprobs(
             logits, target, weight, ignore_index, bool(label_smoothing > 0), name
         )
@@ -67,7 +75,29 @@ def cross_entropy(
     loss = 0 - (logprob if reduction == "none" else logprob.sum())
     if reduction == "mean":
         loss = loss / (target != ignore_index if shares is None else shares).sum()
-    return loss if is_autocast(input) else loss.to(input.dtype)
+    return loss.to(dtype)
+
+
+def _mean(ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int, dtype: torch.dtype) -> Any:
+    """The plain mean as one step for autograd, where each costs more than a small kernel does."""
+    statistics = _core.token_statistics(logits, labels, ignore_index=ignore_index)
+    count = labels.ne(ignore_index).sum(dtype=statistics.dtype)
+    ctx.save_for_backward(logits, labels, statistics, count)
+    ctx.ignore_index = ignore_index
+    return _MINUS_QUOTIENT.run((statistics[LOGPROB].sum(), count), None, None, True, (dtype,))
+
+
+def _mean_gradient(ctx: Any, grad: Tensor) -> Any:
+    logits, labels, statistics, count = ctx.saved_tensors
+    shares = grad.div(count).neg().expand(1, *labels.shape)
+    options = 1.0, ctx.ignore_index, None
+    return _tokens.backward(logits, labels, None, statistics, shares, *options), None, None, None
+
+
+_MINUS_QUOTIENT = chain_of(
+    trace(_NAME, ("sum", "count"), lambda total, count: 0 - total / count)[0]
+)
+_record_mean = recorder(_NAME, _mean, _mean_gradient)
 
 
 def _check_weight(weight: Tensor, logits: Tensor, is_sharded: bool) -> None:

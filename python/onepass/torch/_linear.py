@@ -56,10 +56,10 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
         of_logits = _tokens.backward(logits, call.labels, None, *rest, *options, group)
         found = of_logits @ weight, of_logits.T @ hidden, of_logits.sum(0)
     else:
-        needs = [call.needs[name] for name in names]
+        needs = [name in call.needs for name in names]
         found = backward(hidden, weight, bias, call.labels, *rest, *options, needs)
     gradients = dict(zip(names, found, strict=True))
-    if group is not None and call.needs["hidden"]:
+    if group is not None and "hidden" in call.needs:
         gradients["hidden"] = _shards.summed(gradients["hidden"], group)
     return gradients
 

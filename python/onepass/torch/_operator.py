@@ -1,7 +1,9 @@
 """Makes a kernel a citizen of PyTorch, at no more cost than each call needs."""
 
+from collections import namedtuple
 from collections.abc import Callable
-from typing import Any
+from itertools import compress
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from torch import Tensor
 _LIBRARY = torch.library.Library("onepass", "FRAGMENT")  # type: ignore[no-untyped-call]
 # The kernels read any strides, so the compiler need not copy an input to restore them.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
+# What a backward function knows of the forward call; `Operator.differentiate` has its attributes.
+Call: TypeAlias = Any
 
 
 def is_traced(*tensors: Any) -> bool:
@@ -26,11 +30,12 @@ def is_traced(*tensors: Any) -> bool:
     return False
 
 
-def _function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+def recorder(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    """An autograd.Function's `apply`, without the layer that serves torch.func."""
     # A Function with a separate setup_context binds its signature anew in every call.
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-    return function.apply
+    return super(torch.autograd.Function, function).apply
 
 
 class Operator:
@@ -56,26 +61,26 @@ class Operator:
         """Gives the operator, which must have one result, a derivative.
 
         `saves` names the tensors to keep: arguments, or "result". `backward(call, grad)` finds them
-        as attributes of `call`, beside all arguments that are not tensors, and returns a dict of
-        gradients by argument. If it is made of operators and PyTorch's own functions, it can be
-        compiled and differentiated in turn.
+        as attributes of `call`, beside all arguments that are not tensors, the first argument's
+        `input_dtype` and the names of the arguments that it `needs` gradients of. It returns a dict
+        of those. If it is made of operators and PyTorch's own functions, it can be compiled and
+        differentiated in turn.
         """
         names = [argument.name for argument in self.registered._schema.arguments]
         places = [[*names, "result"].index(name) for name in saves]
-        attributes = [*saves, *names[self.tensors :]]
+        slots = [*names, "the count of planes"]
+        attributes = [*saves, *names[self.tensors :], "input_dtype", "needs"]
+        record: Any = namedtuple("record", attributes)  # type: ignore[misc]
 
         def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-            values = (*inputs, output)
-            ctx.save_for_backward(*[values[place] for place in places])
-            ctx.options = inputs[self.tensors :]
-            ctx.dtype = inputs[0].dtype
+            ctx.save_for_backward(*map((*inputs, output).__getitem__, places))
+            ctx.options = *inputs[self.tensors :], inputs[0].dtype
 
         def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             # The dispatcher leaves out trailing arguments that have their defaults.
-            call = Call(dict(zip(names, ctx.needs_input_grad, strict=False)), ctx.dtype)
-            vars(call).update(zip(attributes, ctx.saved_tensors + ctx.options, strict=True))
-            found = backward(call, grad)
-            return tuple([found.get(name) if need else None for name, need in call.needs.items()])
+            needs = ctx.needs_input_grad
+            call = record._make((*ctx.saved_tensors, *ctx.options, tuple(compress(names, needs))))
+            return tuple(map(backward(call, grad).get, slots[: len(needs)]))
 
         def whole(ctx: Any, *inputs: Any) -> Any:
             output = self.kernel(*inputs)
@@ -86,10 +91,10 @@ class Operator:
             return _copy_planes(whole(ctx, *inputs[:-1]), inputs[-1])
 
         def plane_gradients(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-            return (*gradients(ctx, torch.stack(grads) if len(grads) > 1 else grads[0][None]), None)
+            return gradients(ctx, torch.stack(grads) if len(grads) > 1 else grads[0].unsqueeze(0))
 
-        self.record = _function(self.name, whole, gradients)
-        self.record_planes = _function(self.name, planes, plane_gradients)
+        self.record = recorder(self.name, whole, gradients)
+        self.record_planes = recorder(self.name, planes, plane_gradients)
         torch.library.register_autograd(
             self.registered, gradients, setup_context=save, lib=_LIBRARY
         )
@@ -123,14 +128,3 @@ def needs_gradient(*tensors: Any) -> bool:
 
 def _copy_planes(result: Tensor, count: int) -> tuple[Tensor, ...]:
     return tuple([torch.select_copy(result, 0, plane) for plane in range(count)])
-
-
-class Call:
-    """What a backward function knows of the forward call."""
-
-    def __init__(self, needs: dict[str, bool], input_dtype: torch.dtype) -> None:
-        self.needs = needs
-        self.input_dtype = input_dtype  # Of the first argument.
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"the forward call did not save {name}")

@@ -65,9 +65,9 @@ def _derivative(call: Call, grad: Tensor) -> dict[str, Tensor]:
     empty = total == 0
     scale = (grad[0].reshape(total.shape) / total.masked_fill(empty, 1)).masked_fill(empty, 0)
     gradients = {}
-    if call.needs["x"]:
+    if "x" in call.needs:
         gradients["x"] = (b * terms * scale).sum_to_size(call.x.shape).to(call.x.device)
-    if call.needs["b"]:
+    if "b" in call.needs:
         gradients["b"] = (terms * scale).sum_to_size(call.b.shape).to(call.b.device)
     return gradients
 

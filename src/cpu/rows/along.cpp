@@ -1,7 +1,9 @@
 // Vectors run along a row. It is reduced a block at a time, each block with its own maximum, and
 // the blocks' states are merged pairwise. If the row is to be written, a second sweep finds it in
-// the caches; results are gathered in a buffer across rows, so that they are converted and stored
-// in bulk. Threads share the blocks of a few long rows, and merge them in the same order.
+// the caches; results that are converted or streamed are gathered in a buffer across rows, and
+// stored in bulk. Threads share the blocks of a few long rows, and merge them in the same order.
+#include <utility>
+
 #include "core/threads.h"
 #include "cpu/rows/methods.h"
 #include "cpu/runs.h"
@@ -29,11 +31,12 @@ struct RowState {
   F weight = 0;
 };
 
-// One thread's rows. x is read as T, and in place where it can be.
+// One thread's rows. x is read as T and y as Y, and in place where they can be.
 template <RowFamily family, class T>
 class Rows {
   using F = Wide<T>;
   using V = Vector<F>;
+  using Y = std::conditional_t<family == RowFamily::project, T, F>;
 
  public:
   // `blocks` may have room for the state of each block of each row.
@@ -75,43 +78,51 @@ class Rows {
  private:
   struct Block {
     const std::byte* x;
-    const F* y;  // Null for ones.
+    const std::byte* y;  // Null for ones.
     int64_t count;
   };
 
+  template <class Stored>
+  static const std::byte* fetch(const View& view, int64_t position, int64_t count,
+                                std::byte* buffer) {
+    if (view.dtype == dtype_of<Stored>() && adjacent_from(view, position) >= count)
+      return address_of(view, position);
+    read_run(view, position, count, {buffer, dtype_of<Stored>()});
+    return buffer;
+  }
+
+  // A row of one block is fetched once.
   Block read(int64_t position, int64_t count) {
-    const View& x = task_.x.all;
-    Block block{x_, nullptr, count};
-    if (x.dtype == dtype_of<T>() && adjacent_from(x, position) >= count) {
-      block.x = address_of(x, position);
-    } else {
-      read_run(x, position, count, {x_, dtype_of<T>()});
-    }
-    if (family != RowFamily::normalize && task_.y.all.data != nullptr) {
-      read_run(task_.y.all, position, count, sink_of(y_));
-      block.y = y_;
-    }
-    return block;
+    if (std::exchange(last_position_, position) == position) return last_;
+    const bool has_y = family != RowFamily::normalize && task_.y.all.data != nullptr;
+    return last_ = {fetch<T>(task_.x.all, position, count, x_),
+                    has_y ? fetch<Y>(task_.y.all, position, count, y_) : nullptr, count};
   }
 
   // Calls visit(i, x, y) for each vector of a block; the last one is padded.
   template <bool fetches, class Visit>
-  HWY_INLINE static void for_each(const Block& block, const Visit& visit) {
+  HWY_INLINE static void for_each(Block block, const Visit& visit) {
     const Tag<F> d;
     const int64_t n = lanes<F>();
+    const bool has_y =
+        family == RowFamily::project || (family != RowFamily::normalize && block.y != nullptr);
+    const auto fetch_ahead = [&](int64_t i, int64_t count) HWY_ATTR {
+      if constexpr (fetches)
+        prefetch_beyond(block.x + (block_elements + i) * sizeof(T), count * sizeof(T));
+      if constexpr (fetches && family == RowFamily::project)
+        prefetch_beyond(block.y + (block_elements + i) * sizeof(Y), count * sizeof(Y));
+    };
     const auto whole = [&](int64_t i) HWY_ATTR {
       visit(i, load_as<T>(d, block.x + i * sizeof(T)),
-            block.y != nullptr ? LoadU(d, block.y + i) : Set(d, 1));
+            has_y ? load_as<Y>(d, block.y + i * sizeof(Y)) : Set(d, 1));
     };
     int64_t i = 0;
     for (; i + 4 * n <= block.count; i += 4 * n) {
-      if constexpr (fetches)
-        prefetch_beyond(block.x + (block_elements + i) * sizeof(T), 4 * n * sizeof(T));
+      fetch_ahead(i, 4 * n);
       HWY_UNROLL(4)
       for (int64_t k = 0; k < 4; ++k) whole(i + k * n);
     }
-    if constexpr (fetches)
-      prefetch_beyond(block.x + (block_elements + i) * sizeof(T), (block.count - i) * sizeof(T));
+    fetch_ahead(i, block.count - i);
     for (; i + n <= block.count; i += n) whole(i);
     if (i == block.count) return;
     const auto rest = static_cast<size_t>(block.count - i);
@@ -119,7 +130,8 @@ class Rows {
     visit(
         i,
         IfThenElse(present, load_first<T>(d, block.x + i * sizeof(T), rest), Set(d, -infinity<F>)),
-        block.y != nullptr ? LoadN(d, block.y + i, rest) : IfThenElseZero(present, Set(d, 1)));
+        has_y ? load_first<Y>(d, block.y + i * sizeof(Y), rest)
+              : IfThenElseZero(present, Set(d, 1)));
   }
 
   RowState<F> reduce_block(int64_t position, int64_t count) {
@@ -134,15 +146,30 @@ class Rows {
       shift = shift_for(MaxOfLanes(d, shift));
     }
     RowState<F> state{GetLane(shift)};
+    if (family == RowFamily::normalize && keeps_terms_) {
+      V sum = Zero(d);
+      F* const terms = make_room(count);
+      for_each<true>(block, [&](int64_t i, V x, V) HWY_ATTR {
+        const V own = term(x, shift);
+        StoreU(own, d, terms + i);
+        sum = Add(sum, own);
+      });
+      state.sum = ReduceSum(d, sum);
+      return state;
+    }
     const RowOptions options = task_.options;
     with_detail<family>(options, [&](auto detail) HWY_ATTR {
       const V scale = Set(d, scale_);
       V sum = Zero(d), moment = sum, total = sum, weight = sum;
+      V spare = sum;
       for_each<true>(block, [&](int64_t, V x, V y) HWY_ATTR {
         add_to_row<family, decltype(detail)::value>(options, scale, x, y, shift, sum, moment, total,
                                                     weight);
+        // Two sums take turns where no exponential hides the time that each addition waits.
+        const V next = spare;
+        if constexpr (family == RowFamily::project) spare = sum, sum = next;
       });
-      state.sum = ReduceSum(d, sum);
+      state.sum = ReduceSum(d, family == RowFamily::project ? Add(sum, spare) : sum);
       if (detail >= 1) state.moment = ReduceSum(d, moment);
       if (detail >= 2) state.total = ReduceSum(d, total);
       if (detail >= 2) state.weight = ReduceSum(d, weight);
@@ -210,19 +237,26 @@ class Rows {
       prepare_row<family>(options, scale, sum, reader(task_.numbers), reader(task_.given), shift,
                           offset, a, b, c, peak);
       const bool logarithm = options.logarithm;
-      for (int64_t first = begin, count = 0; first < end; first += count, pending_ += count) {
+      for (int64_t first = begin, count = 0; first < end; first += count) {
         count = std::min(end - first, block_elements);
-        if (pending_ + count > block_elements) flush();
-        F* const out = out_ + pending_;
-        if (ignored) {
+        F* const buffer = make_room(count);
+        F* const out = is_direct_ ? array_of<F>(task_.out.all) + start + first : buffer;
+        const int64_t whole = is_direct_ ? count - lanes<F>() : count;
+        const auto store = [&](int64_t i, V value) HWY_ATTR {
+          i <= whole ? StoreU(value, Tag<F>(), out + i)
+                     : StoreN(value, Tag<F>(), out + i, count - i);
+        };
+        if (family == RowFamily::normalize && keeps_terms_) {
+          for (int64_t i = 0; i < count; i += lanes<F>()) store(i, Mul(LoadU(d, buffer + i), a));
+        } else if (ignored) {
           std::fill_n(out, count, F{0});
-          continue;
+        } else {
+          for_each<!reduces(family)>(read(start + first, count), [&](int64_t i, V x, V y) HWY_ATTR {
+            store(i, write_to_row<family>(logarithm, scale, x, y, shift, offset, a, b, c));
+          });
+          if (label >= first && label < first + count) out[label - first] += GetLane(peak);
         }
-        for_each<!reduces(family)>(read(start + first, count), [&](int64_t i, V x, V y) HWY_ATTR {
-          StoreU(write_to_row<family>(logarithm, scale, x, y, shift, offset, a, b, c), Tag<F>(),
-                 out + i);
-        });
-        if (label >= first && label < first + count) out[label - first] += GetLane(peak);
+        if (!is_direct_) pending_ += count;
       }
     } else {
       const auto put = [&](int plane, V vector) HWY_ATTR {
@@ -239,6 +273,11 @@ class Rows {
     }
   }
 
+  F* make_room(int64_t count) {
+    if (pending_ + count > block_elements) flush();
+    return out_ + pending_;
+  }
+
   void flush() {
     // A last, short run is read as a whole step.
     std::fill_n(out_ + pending_, step_elements, F{0});
@@ -248,14 +287,21 @@ class Rows {
   }
 
   alignas(64) std::byte x_[block_elements * sizeof(T)];
-  alignas(64) F y_[block_elements];
+  alignas(64) std::byte y_[block_elements * sizeof(Y)];
   alignas(64) F out_[block_elements + step_elements];
   const RowTask& task_;
   const F scale_;
   const bool stream_ =
       writes(family) && task_.out.all.data != task_.x.all.data && worth_streaming(task_.out.all);
+  const bool is_direct_ = !stream_ && is_flat(task_.out.all) &&
+                          task_.out.all.dtype == dtype_of<F>() &&
+                          is_aligned(task_.out.all, sizeof(F));
   RowState<F>* const blocks_;
   const int64_t per_row_ = ceil_div(task_.length, block_elements);
+  // Whether the exponentials wait among the results, so that each is worked out once.
+  const bool keeps_terms_ = per_row_ == 1 && !task_.options.logarithm;
+  Block last_ = {};
+  int64_t last_position_ = -1;
   int64_t written_ = 0;
   int64_t pending_ = 0;
 };
@@ -263,12 +309,12 @@ class Rows {
 template <RowFamily family, class T>
 void run_as(Call& call, const RowTask& task) {
   using Work = Rows<family, T>;
-  if (task.count >= num_threads() || task.length < 2 * elements_per_task) {
-    return parallel_for(call, task.count, grain_for(task.length + step_elements),
+  if (task.count >= 4 * (num_threads() - 1) || task.length < elements_per_task) {
+    return parallel_for(call, task.count, grain_for(row_cost * (task.length + step_elements)),
                         [&](int64_t begin, int64_t end) { Work(task).run(begin, end); });
   }
   const int64_t count = task.count * ceil_div(task.length, block_elements);
-  const int64_t grain = grain_for(2 * block_elements);
+  const int64_t grain = grain_for(row_cost * block_elements);
   auto* const blocks = call.take<RowState<Wide<T>>>(count);
   parallel_for(call, reduces(family) ? count : 0, grain,
                [&](int64_t begin, int64_t end) { Work(task, blocks).reduce_blocks(begin, end); });
@@ -287,11 +333,12 @@ void run_rows(Call& call, const RowTask& task) {
   with_row_family(task.family, [&](auto tag) {
     constexpr RowFamily family = decltype(tag)::value;
     const auto run = [&]<class T>(T) { run_as<family, T>(call, task); };
-    // The families that stage y gain too little from reading x in place to earn code for that.
-    if constexpr (family == RowFamily::project || family == RowFamily::weigh) {
+    if constexpr (family == RowFamily::weigh) {
       with_wide_type(task.precision, run);
     } else {
-      with_float_type(task.precision == DType::float64 ? DType::float64 : task.x.all.dtype, run);
+      const DType dtype = task.x.all.dtype;
+      const bool is_mixed = family == RowFamily::project && task.y.all.dtype != dtype;
+      with_float_type(is_mixed || task.precision == DType::float64 ? task.precision : dtype, run);
     }
   });
 }

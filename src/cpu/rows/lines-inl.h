@@ -9,6 +9,7 @@
 
 #include "cpu/rows/bands.h"
 #include "cpu/runs.h"
+#include "cpu/steps-inl.h"
 #include "cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,6 +17,8 @@ namespace onepass::cpu::HWY_NAMESPACE {
 
 template <class F>
 class BandLines {
+  using enum Bands::Kind;
+
  public:
   static constexpr int64_t room = held_elements + step_elements;
 
@@ -26,61 +29,78 @@ class BandLines {
 
   BandLines(const Bands& bands, int64_t index) : bands_(bands), length_(bands.task.length) {
     const int64_t width = bands.width;
-    if (bands.turned) {
+    if (bands.kind == turned) {
       const int64_t slabs = std::min(bands.size, bands.task.count / width - index * bands.size);
       first_row = index * bands.size * width;
       rows = slabs * width;
       pitch = lanes_used = round_up(slabs, line_unit) * width;
-    } else {
-      const int64_t column = index % bands.per_slab() * bands.size;
-      first_row = index / bands.per_slab() * width + column;
-      corner_ = (first_row - column) * length_ + column;
-      rows = std::min(bands.size, width - column);
-      lanes_used = round_up(rows, line_unit);
-      // A pitch that is no power of two spreads the lines over the cache's sets.
-      pitch = lanes_used | line_unit;
-    }
-  }
-
-  [[nodiscard]] int64_t most_steps() const { return held_elements / pitch; }
-  [[nodiscard]] int64_t lane_of(int64_t row) const {
-    const int64_t width = bands_.width;
-    return bands_.turned && width > 1 ? row % width * (pitch / width) + row / width : row;
-  }
-
-  HWY_NOINLINE void read(const View& array, int64_t step, int64_t steps, F* lines) const {
-    if (bands_.turned) {
-      alignas(64) F staged[turned_elements + step_elements];
-      const int64_t count = rows * length_;
-      read_run(array, first_row * length_, count, sink_of(staged));
-      std::fill(staged + count, staged + pitch * length_ + line_unit, F{0});
-      transpose<F>(sink_of(staged).data, pitch / bands_.width, length_ * bands_.width, lines,
-                   pitch / bands_.width);
       return;
     }
-    for (int64_t i = 0; i < steps; ++i) {
-      fetch_beyond(array, step + i);
-      F* const line = lines + i * pitch;
-      read_run(array, position_of(step + i), rows, sink_of(line));
-      std::fill(line + rows, line + lanes_used, F{0});
+    const int64_t column = index % bands.per_slab() * bands.size;
+    first_row = index / bands.per_slab() * width + column;
+    corner_ = (first_row - column) * length_ + column;
+    rows = std::min(bands.size, width - column);
+    lanes_used = round_up(rows * bands.fold, line_unit);
+    pitch = bands.kind == folded ? lanes_used : pitch_for(rows);
+  }
+
+  // Where the lines of so many steps end.
+  [[nodiscard]] int64_t end_of(int64_t steps) const { return ceil_div(steps, bands_.fold) * pitch; }
+  [[nodiscard]] int64_t step_pitch() const { return bands_.kind == folded ? rows : pitch; }
+  [[nodiscard]] int64_t lane_of(int64_t row) const {
+    const int64_t width = bands_.width;
+    return bands_.kind == turned && width > 1 ? row % width * (pitch / width) + row / width : row;
+  }
+
+  // Gives every step of a folded line the numbers of the first.
+  void repeat(F* line) const {
+    for (int64_t i = rows; i < rows * bands_.fold; ++i) line[i] = line[i - rows];
+  }
+
+  // `slabs` is the array as Bands has it. Steps that a folded line lacks become `padding`.
+  HWY_NOINLINE void read(const RowArray& array, const View& slabs, int64_t step, int64_t steps,
+                         F* lines, F padding) const {
+    if (bands_.kind == turned) return read_turned(slabs, lines);
+    if (goes_by_rows(array, steps)) {
+      std::fill_n(lines, end_of(steps), F{0});
+      for_each_run(step, steps, lines, [&](int64_t position, const View& own, F* run) {
+        read_run(array.all, position, own.size(), sink_of(run));
+        scatter(sink_of(run).data, own, 0, own.size());
+      });
+    } else if (bands_.kind == folded) {
+      read_run(slabs, position_of(step), steps * rows, sink_of(lines));
+    } else if (has_lines(array)) {
+      with_float_type(array.all.dtype, [&]<class T>(T) HWY_ATTR {
+        if constexpr (std::is_same_v<Wide<T>, F>) read_lines<T>(array, step, steps, lines);
+      });
+    } else {
+      for (int64_t i = 0; i < steps; ++i) {
+        F* const line = lines + i * pitch;
+        read_run(slabs, position_of(step + i), rows, sink_of(line));
+        std::fill(line + rows, line + lanes_used, F{0});
+      }
     }
+    std::fill(lines + steps * step_pitch(), lines + end_of(steps), padding);
   }
 
   HWY_NOINLINE void write(F* lines, int64_t step, int64_t steps, bool stream) const {
-    // Lines are too short to bypass the caches.
-    for (int64_t i = 0; !bands_.turned && i < steps; ++i) {
-      fetch_beyond(bands_.out, step + i);
-      deliver_run(source_of(lines + i * pitch), bands_.out, position_of(step + i), rows, false);
+    const RowArray& out = bands_.task.out;
+    if (bands_.kind == turned) return write_turned(lines, stream);
+    std::fill_n(lines + end_of(steps), step_elements, F{0});
+    // Rows and lines are too short to bypass the caches.
+    if (goes_by_rows(out, steps)) {
+      for_each_run(step, steps, lines, [&](int64_t position, const View& own, F* run) {
+        gather(own, 0, own.size(), sink_of(run).data);
+        write_run(source_of(run), out.all, position, own.size());
+      });
+    } else if (bands_.kind == folded) {
+      deliver_run(source_of(lines), bands_.out, position_of(step), steps * rows, stream);
+    } else if (has_lines(out)) {
+      write_lines(lines, step, steps);
+    } else {
+      for (int64_t i = 0; i < steps; ++i)
+        deliver_run(source_of(lines + i * pitch), bands_.out, position_of(step + i), rows, false);
     }
-    if (!bands_.turned) return;
-    // The last, partial vector of each slab first, since it runs over into the next.
-    alignas(64) F staged[turned_elements + step_elements + line_unit];
-    const int64_t slab = length_ * bands_.width, slabs = pitch / bands_.width;
-    const auto n = static_cast<int64_t>(Lanes(BlockTag<F>()));
-    std::fill(lines + slab * slabs, lines + round_up(slab, n) * slabs + line_unit, F{0});
-    for (int64_t i = (slab - 1) / n * n; i >= 0; i -= n)
-      transpose<F>(sink_of(lines + i * slabs).data, n, slabs, staged + i, slab);
-    deliver_run(source_of(staged), bands_.out, first_row * length_, rows * length_, stream);
   }
 
   HWY_NOINLINE void read_plane(const RowNumbers& numbers, int plane, F* line) const {
@@ -88,6 +108,7 @@ class BandLines {
     read_run(plane_of(numbers, plane), first_row, rows, sink_of(values));
     std::fill_n(line, lanes_used, F{0});
     for (int64_t row = 0; row < rows; ++row) line[lane_of(row)] = values[row];
+    repeat(line);
   }
 
   HWY_NOINLINE void write_plane(const F* line, const RowNumbers& numbers, int plane) const {
@@ -103,11 +124,102 @@ class BandLines {
     return view;
   }
 
-  void fetch_beyond(const View& array, int64_t step) const {
-    constexpr int64_t lookahead = 8;
-    if (step + lookahead >= length_) return;
-    const std::byte* const ahead = address_of(array, position_of(step + lookahead));
-    for (int64_t byte = 0; byte < rows * size_of(array.dtype); byte += 64) prefetch(ahead + byte);
+  void read_turned(const View& slabs, F* lines) const {
+    alignas(64) F staged[turned_elements + step_elements];
+    const int64_t count = rows * length_;
+    read_run(slabs, first_row * length_, count, sink_of(staged));
+    std::fill(staged + count, staged + pitch * length_ + line_unit, F{0});
+    transpose<F>(sink_of(staged).data, pitch / bands_.width, length_ * bands_.width, lines,
+                 pitch / bands_.width);
+  }
+
+  void write_turned(F* lines, bool stream) const {
+    // The last, partial vector of each slab first, since it runs over into the next.
+    alignas(64) F staged[turned_elements + step_elements + line_unit];
+    const int64_t slab = length_ * bands_.width, slabs = pitch / bands_.width;
+    const auto n = static_cast<int64_t>(Lanes(BlockTag<F>()));
+    std::fill(lines + slab * slabs, lines + round_up(slab, n) * slabs + line_unit, F{0});
+    for (int64_t i = (slab - 1) / n * n; i >= 0; i -= n)
+      transpose<F>(sink_of(lines + i * slabs).data, n, slabs, staged + i, slab);
+    deliver_run(source_of(staged), bands_.out, first_row * length_, rows * length_, stream);
+  }
+
+  // Of an array that, unlike x, has its rows side by side.
+  static bool goes_by_rows(const RowArray& array, int64_t steps) {
+    return is_flat(array.along) && steps >= line_unit;
+  }
+
+  // Calls visit(its position in the array, its place in the lines, a buffer) for each run of a row.
+  template <class Visit>
+  void for_each_run(int64_t step, int64_t steps, F* lines, const Visit& visit) const {
+    constexpr int64_t most = 256;  // Their lines stay in the first cache for the next row.
+    alignas(64) F run[most];
+    for (int64_t done = 0; done < steps; done += most) {
+      View own(lines + done * step_pitch(), dtype_of<F>(), {std::min(most, steps - done)},
+               {step_pitch()}, {});
+      for (int64_t row = 0; row < rows; ++row, own.data += sizeof(F))
+        visit((first_row + row) * length_ + step + done, own, run);
+    }
+  }
+
+  // Whether the lines lie in the array, evenly spaced.
+  static bool has_lines(const RowArray& array) {
+    const DType dtype = array.all.dtype;
+    return array.along.rank() == 1 && array.rows.byte_strides.back() == size_of(dtype) &&
+           std::max(dtype, DType::float32) == dtype_of<F>();
+  }
+
+  // Calls visit(the offset of a line, its address in the array).
+  template <class Visit>
+  HWY_INLINE void for_each_line(const RowArray& array, int64_t step, int64_t steps,
+                                const Visit& visit) const {
+    const int64_t stride = array.along.byte_strides[0], bytes = rows * size_of(array.all.dtype);
+    const int64_t lookahead = 4 + 4096 / std::max<int64_t>(bytes, 128);
+    std::byte* address = address_of(array.rows, first_row) + step * stride;
+    for (int64_t i = 0; i < steps; ++i, address += stride) {
+      // Past the last step come the first ones of the next band.
+      const int64_t later = step + i + lookahead;
+      const std::byte* const ahead =
+          address + lookahead * stride + (later < length_ ? 0 : bytes - length_ * stride);
+      for (int64_t byte = 0; byte < bytes + 63; byte += 64) prefetch(ahead + byte);
+      visit(i * pitch, address);
+    }
+  }
+
+  template <class T>
+  HWY_INLINE void read_lines(const RowArray& array, int64_t step, int64_t steps, F* lines) const {
+    const Tag<F> d;
+    const int64_t n = lanes<F>(), count = rows, used = lanes_used;
+    for_each_line(array, step, steps, [&](int64_t offset, const std::byte* from) HWY_ATTR {
+      int64_t i = 0;
+      for (; i + n <= count; i += n)
+        Store(load_as<T>(d, from + i * sizeof(T)), d, lines + offset + i);
+      for (; i < used; i += n) {
+        Store(i < count ? load_first<T>(d, from + i * sizeof(T), count - i) : Zero(d), d,
+              lines + offset + i);
+      }
+    });
+  }
+
+  void write_lines(const F* lines, int64_t step, int64_t steps) const {
+    const Tag<F> d;
+    const DType dtype = bands_.out.dtype;
+    const int64_t n = 4 * lanes<F>(), count = rows, size = size_of(dtype);
+    for_each_line(bands_.task.out, step, steps, [&](int64_t offset, std::byte* to) HWY_ATTR {
+      const auto store = [&](int64_t i, std::byte* at) HWY_ATTR {
+        Vector<F> a, b, c, e;
+        load_four<F>(d, source_of(lines + offset + i).data, a, b, c, e);
+        store_step<false>(d, dtype, at, a, b, c, e);
+      };
+      if (count < n) {
+        std::byte whole[step_elements * sizeof(F)];
+        store(0, whole);
+        std::memcpy(to, whole, count * size);
+        return;
+      }
+      for (int64_t i = 0; i < count - n; i += n) store(i, to + i * size);
+      store(count - n, to + (count - n) * size);
+    });
   }
 
   [[nodiscard]] int64_t position_of(int64_t step) const { return corner_ + step * bands_.width; }

@@ -5,6 +5,9 @@
 
 namespace onepass::cpu {
 
+// An element takes about as long as this many of a plain copy.
+inline constexpr int64_t row_cost = 3;
+
 // False if the task does not suit the method.
 bool run_across(Call& call, const RowTask& task);
 void run_along(Call& call, const RowTask& task);

@@ -44,6 +44,7 @@ template <class T, bool has_y>
 class AdjacentStep {
  public:
   using F = Wide<T>;
+  static constexpr bool is_strided = false;
   static constexpr int pack = pack_size<T>;
   static constexpr int packs = has_y ? 2 : 4;
 
@@ -68,9 +69,22 @@ class AdjacentStep {
 
   ONEPASS_DEVICE F maximum(int p) const { return maximum_in<T>(words_[0][p]); }
 
-  // The result is T or float, and the pack's address is aligned.
-  ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t start,
-                                   const F (&values)[pack]) {
+  // `fill(p, values)` gives a pack. The result is T or float, and the packs' addresses are aligned.
+  template <class Fill>
+  ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t first,
+                                   int stride, int left, const Fill& fill) {
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs; ++p) {
+      if (p * stride >= left) continue;
+      F values[pack];
+      fill(p, values);
+      write_pack(layouts, row, first + p * stride, values);
+    }
+  }
+
+ private:
+  ONEPASS_DEVICE static void write_pack(const RowLayouts& layouts, const RowStarts& row,
+                                        int64_t start, const F (&values)[pack]) {
     if (sizeof(T) == 2 && layouts.out.dtype != DType::float32) {
       return store_streaming(reinterpret_cast<Words<16>*>(row.out + start * sizeof(T)),
                              to_words<T, pack>(values));
@@ -82,7 +96,6 @@ class AdjacentStep {
     }
   }
 
- private:
   template <bool aligned, class Present>
   ONEPASS_DEVICE void read(const std::byte* x, const std::byte* y, int stride,
                            const Present& present) {
@@ -108,8 +121,9 @@ template <class Number>
 class StridedStep {
  public:
   using F = Number;
+  static constexpr bool is_strided = true;
   static constexpr int pack = 1;
-  static constexpr int packs = 4;
+  static constexpr int packs = 32 / sizeof(F);
 
   ONEPASS_DEVICE static int lead(const RowLayouts& /*layouts*/, const RowStarts& /*row*/) {
     return 0;
@@ -119,17 +133,20 @@ class StridedStep {
   ONEPASS_DEVICE StridedStep(const RowLayouts& layouts, const RowStarts& row, int64_t first,
                              int stride, const Present& present) {
     const auto read = [&](const RowLayout& layout, const std::byte* data, F(&values)[packs]) {
-      int64_t offsets[packs];
-      ONEPASS_UNROLL
-      for (int p = 0; p < packs; ++p)
-        offsets[p] = layout.along.offset(first + (present(p) > 0 ? p * stride : 0));
+      const std::byte* addresses[packs];
+      locate(layout.along, data, first, stride, addresses);
       with_stored_type<F>(layout.dtype, [&](auto stored) {
+        using T = decltype(stored);
+        T loaded[packs];
         ONEPASS_UNROLL
-        for (int p = 0; p < packs; ++p)
-          values[p] = widen(load<decltype(stored)>(data + offsets[p]));
+        for (int p = 0; p < packs; ++p) loaded[p] = present(p) > 0 ? load<T>(addresses[p]) : T{};
+        ONEPASS_UNROLL
+        for (int p = 0; p < packs; ++p) values[p] = widen(loaded[p]);
       });
     };
     read(layouts.x, row.x, x_);
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs; ++p) y_[p] = 1;
     if (row.y != nullptr) read(layouts.y, row.y, y_);
   }
 
@@ -137,14 +154,39 @@ class StridedStep {
   ONEPASS_DEVICE F y(int p, int /*i*/) const { return y_[p]; }
   ONEPASS_DEVICE F maximum(int p) const { return x_[p]; }
 
-  ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t start,
-                                   const F (&values)[pack]) {
-    store_number(row.out + layouts.out.along.offset(start), layouts.out.dtype, values[0]);
+  template <class Fill>
+  ONEPASS_DEVICE static void write(const RowLayouts& layouts, const RowStarts& row, int64_t first,
+                                   int stride, int left, const Fill& fill) {
+    F values[packs][pack];
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs; ++p) fill(p, values[p]);
+    std::byte* addresses[packs];
+    locate(layouts.out.along, row.out, first, stride, addresses);
+    with_stored_type<F>(layouts.out.dtype, [&](auto stored) {
+      ONEPASS_UNROLL
+      for (int p = 0; p < packs; ++p) {
+        if (p * stride < left) store(addresses[p], narrow<decltype(stored)>(values[p][0]));
+      }
+    });
   }
 
  private:
+  template <class Byte>
+  ONEPASS_DEVICE static void locate(const Indexer& along, Byte* row, int64_t first, int stride,
+                                    Byte* (&addresses)[packs]) {
+    if (along.is_one_row()) {
+      addresses[0] = row + first * along.column_stride();
+      ONEPASS_UNROLL
+      for (int p = 1; p < packs; ++p)
+        addresses[p] = addresses[p - 1] + stride * along.column_stride();
+      return;
+    }
+    ONEPASS_UNROLL
+    for (int p = 0; p < packs; ++p) addresses[p] = row + along.offset(first + p * stride);
+  }
+
   F x_[packs];
-  F y_[packs] = {1, 1, 1, 1};
+  F y_[packs];
 };
 
 }  // namespace onepass::gpu

@@ -15,9 +15,12 @@ struct HeldKernel : KernelOf<T> {
   static constexpr bool has_y = family == RowFamily::project;
   static constexpr int resident_blocks = sizeof(T) == 8 ? 4 : 5;
 
+  // Up to this length, loops would cost more than a row's arithmetic does.
+  static constexpr int short_row = 8;
+
   RowTiling tiling;
   Divisor cuts;
-  Divisor tile_width;
+  DivisorOf<int> tile_width;
   int64_t outer;
   int64_t length;
   int64_t width;
@@ -49,7 +52,11 @@ struct HeldKernel : KernelOf<T> {
       (k == 0 ? x : y).read(block, lines, values + k * tiling.room);
     await_copies();
     block.barrier();
-    finish<sizeof(T)>(block, shared, tile, values);
+    if (tiling.team.bits == 0 && tiling.grain < 16 && length <= short_row) {
+      finish_short<2>(block, tile, values);
+    } else {
+      finish<sizeof(T)>(block, shared, tile, values);
+    }
     block.barrier();
     out.write(block, lines, values);
   }
@@ -69,6 +76,62 @@ struct HeldKernel : KernelOf<T> {
     return {position, tile.length, slabs, tiling.slab_pitch, length, tiling.line_team};
   }
 
+  ONEPASS_DEVICE int start_of(int row, bool may_be_wide) const {
+    int column = 0;
+    const int slab = may_be_wide && width > 1 ? tile_width.divide(row, column) : row;
+    return slab * tiling.slab_pitch + column;
+  }
+
+  // A thread holds a whole row in registers.
+  template <int most, class Block>
+  ONEPASS_DEVICE void finish_short(const Block& block, const Tile& tile, T* values) const {
+    if constexpr (most < short_row) {
+      if (tile.length > most) return finish_short<2 * most>(block, tile, values);
+    }
+    ONEPASS_ROLLED
+    for (int row = block.thread(); row < tile.rows; row += block_threads) {
+      T* const own = values + start_of(row, true);
+      F x_values[most], y_values[most];
+      RowState<F> state = empty_row<F>();
+      ONEPASS_UNROLL
+      for (int i = 0; i < most; ++i) {
+        x_values[i] = i < tile.length ? widen(own[i * tiling.step]) : -infinity<F>;
+        y_values[i] = has_y && i < tile.length ? widen(own[tiling.room + i * tiling.step]) : 0;
+        state.shift = Max(state.shift, x_values[i]);
+      }
+      state.shift = shift_for(state.shift);
+      ONEPASS_UNROLL
+      for (int i = 0; i < most; ++i) add(x_values[i], y_values[i], state);
+      with_writer(state, tile.first + row, [&](const auto& value_of) {
+        ONEPASS_UNROLL
+        for (int i = 0; i < most; ++i) {
+          if (i < tile.length) own[i * tiling.step] = narrow<T>(value_of(x_values[i], y_values[i]));
+        }
+      });
+    }
+  }
+
+  ONEPASS_DEVICE void add(F x_value, F y_value, RowState<F>& state) const {
+    add_to_row<family, 0>(merger.options, F{1}, x_value, y_value, state.shift, state.sum,
+                          state.moment, state.total, state.weight);
+  }
+
+  // Calls `body` with the function from x and y to the result.
+  template <class Body>
+  ONEPASS_DEVICE void with_writer(RowState<F> state, int64_t index, const Body& body) const {
+    const auto number = given.reader<F>(index);
+    F offset, a, b, c, peak;
+    prepare_row<family>(merger.options, F{1}, state.sum, number, number, state.shift, offset, a, b,
+                        c, peak);
+    const auto write = [&](bool logarithm) {
+      body([&](F x_value, F y_value) {
+        return write_to_row<family>(logarithm, F{1}, x_value, y_value, state.shift, offset, a, b,
+                                    c);
+      });
+    };
+    merger.options.logarithm ? write(true) : write(false);
+  }
+
   template <int bytes, class Block>
   ONEPASS_DEVICE void finish(const Block& block, Shared& shared, const Tile& tile,
                              T* values) const {
@@ -81,11 +144,8 @@ struct HeldKernel : KernelOf<T> {
       const int row = (round << (block_bits - bits)) + (block.thread() >> bits);
       const bool live = row < tile.rows;
       if (tiling.team.size() <= Block::width && block.ballot(live) == 0) return;
-      int64_t column = 0;
-      const int slab =
-          bytes == sizeof(T) && width > 1 ? static_cast<int>(tile_width.divide(row, column)) : row;
-      const Row own{values + slab * tiling.slab_pitch + static_cast<int>(column),
-                    live ? tile.length : 0, tiling.team.lane(block)};
+      const Row own{values + start_of(row, bytes == sizeof(T)), live ? tile.length : 0,
+                    tiling.team.lane(block)};
       finish_row<bytes / sizeof(T)>(block, shared, own, tile.first + (live ? row : 0), tile.part,
                                     round);
     }
@@ -137,7 +197,6 @@ struct HeldKernel : KernelOf<T> {
   template <int n, class Block>
   ONEPASS_DEVICE void finish_row(const Block& block, Shared& shared, const Row& row, int64_t index,
                                  [[maybe_unused]] int part, int round) const {
-    const RowOptions& options = merger.options;
     const int lanes = tiling.team.size();
     RowState<F> state = empty_row<F>();
     if constexpr (has_shift(family)) {
@@ -146,27 +205,16 @@ struct HeldKernel : KernelOf<T> {
       });
       state.shift = shift_for(Merger::maximum(block, state.shift, lanes, shared));
     }
-    for_each<n, false>(row, [&](F x_value, F y_value) {
-      add_to_row<family, 0>(options, F{1}, x_value, y_value, state.shift, state.sum, state.moment,
-                            state.total, state.weight);
-    });
+    for_each<n, false>(row, [&](F x_value, F y_value) { add(x_value, y_value, state); });
     // A place of the exchange is free again only after the next barrier.
     state.sum = Merger::sum(block, state.sum, lanes, shared, 1 + round % 2);
     if constexpr (Block::has_clusters && n == pack_size<T>) {
       if (in_cluster())
         state = merger.merge_cluster(block, part, static_cast<int>(cuts.value), state, shared);
     }
-    const auto number = given.reader<F>(index);
-    F offset, a, b, c, peak;
-    prepare_row<family>(options, F{1}, state.sum, number, number, state.shift, offset, a, b, c,
-                        peak);
-    const auto write = [&](bool logarithm) {
-      for_each<n, true>(row, [&](F& x_value, F y_value) {
-        x_value =
-            write_to_row<family>(logarithm, F{1}, x_value, y_value, state.shift, offset, a, b, c);
-      });
-    };
-    options.logarithm ? write(true) : write(false);
+    with_writer(state, index, [&](const auto& value_of) {
+      for_each<n, true>(row, [&](F& x_value, F y_value) { x_value = value_of(x_value, y_value); });
+    });
   }
 };
 
@@ -175,7 +223,7 @@ struct HeldKernel : KernelOf<T> {
 bool run_held(Call& call, const RowTask& task) {
   if (!reduces(task.family) || !writes(task.family)) return false;
   const int64_t width = slab_width(task);
-  if (width == 1 && runs_across(task)) return false;
+  if (width == 1 && runs_across(task.x)) return false;
   const View x = as_slabs(task.x, width), y = as_slabs(task.y, width),
              out = as_slabs(task.out, width);
   const bool has_y = task.family == RowFamily::project;
@@ -185,6 +233,10 @@ bool run_held(Call& call, const RowTask& task) {
       size_of(held),      has_y ? 2 : 1, is_flat(x) && is_flat(out) && (!has_y || is_flat(y))};
   const std::optional<RowTiling> tiling = tile_rows(problem, abilities_of(call.name, call.device));
   if (!tiling) return false;
+  if (const char* k = getenv("KNOB");
+      k && width > 1 &&
+      (tiling->cuts > 1 ? tiling->width * problem.size < atoi(k) : atoi(k) > 1000))
+    return false;
   const LaunchOptions options{width == 1 ? static_cast<int>(tiling->cuts) : 1,
                               static_cast<int>(tiling->room * problem.size * problem.inputs)};
   with_float_type(held, [&](auto stored) {
@@ -193,7 +245,7 @@ bool run_held(Call& call, const RowTask& task) {
              HeldKernel<decltype(family)::value, decltype(stored)>{{},
                                                                    *tiling,
                                                                    Divisor(tiling->cuts),
-                                                                   Divisor(tiling->width),
+                                                                   DivisorOf<int>(tiling->width),
                                                                    problem.outer,
                                                                    task.length,
                                                                    width,

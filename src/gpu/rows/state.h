@@ -68,6 +68,14 @@ struct RowMerger {
     return state;
   }
 
+  ONEPASS_DEVICE void absorb(RowState<F>& state, RowState<F> other) const {
+    const F shift = Max(state.shift, other.shift);
+    move_shift<family>(scale, state.shift, shift, state.sum, state.moment);
+    move_shift<family>(scale, other.shift, shift, other.sum, other.moment);
+    state = {shift, state.sum + other.sum, state.moment + other.moment, state.total + other.total,
+             state.weight + other.weight};
+  }
+
   // Each block hands its state to all, and every run of 16 lanes merges them.
   template <class Block>
   ONEPASS_DEVICE RowState<F> merge_cluster(const Block& block, int own, int parts,

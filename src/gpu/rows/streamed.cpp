@@ -1,17 +1,13 @@
 // A team of 1 to 256 threads streams through a row to reduce it, and then puts its numbers, or
-// reads it again to write it. Up to 256 blocks share a long row. The parts' states go through
-// scratch to a second launch, unless only numbers are wanted and there are so few parts that a
-// launch costs more than a cluster does. Both merge in the same order.
+// reads it again to write it. Blocks share long rows. The parts' states go through scratch to
+// further launches, unless only numbers are wanted and there are so few parts that a launch costs
+// more than a cluster does. Both merge in the same order.
 #include "gpu/rows/access.h"
 #include "gpu/rows/state.h"
+#include "gpu/rows/sweep.h"
 
 namespace onepass::gpu {
 namespace {
-
-// Long enough to pay for a block's start and merge, short enough for a few rows to fill the device.
-constexpr int64_t part_bytes_for(RowFamily family) { return (writes(family) ? 56 : 112) << 10; }
-// No thread adds up more than this many elements if its team can grow.
-constexpr int64_t most_elements_per_thread = 1024;
 
 template <RowFamily family, class Step>
 struct RowKernel : KernelOf<typename Step::F> {
@@ -19,37 +15,53 @@ struct RowKernel : KernelOf<typename Step::F> {
   static constexpr int pack = Step::pack;
   static constexpr int packs = Step::packs;
   static constexpr int resident_blocks =
-      sizeof(F) == 8 || (reduces(family) && writes(family)) ? 3 : 4;
+      sizeof(F) == 8 || (reduces(family) && writes(family) &&
+                         !(Step::is_strided && family == RowFamily::normalize))
+          ? 3
+          : 4;
 
-  using Shared = typename RowMerger<family, F>::Shared;
+  struct Shared {
+    typename RowMerger<family, F>::Shared merger;
+    RowState<F> turned[Step::is_strided ? block_threads : 1];
+  };
 
-  Team team;
-  Divisor parts;
   int64_t count;
   int64_t length;
-  int64_t part_length;
   RowMerger<family, F> merger;
   RowLayouts layouts;
   NumberLayout labels;
   NumberLayout numbers;
   NumberLayout given;
-  RowState<F>* partials = nullptr;  // (rows, parts), if they go through scratch.
-  bool merging = false;             // Whether this is the launch that reads them.
+  Sweep sweep = {};
+  // Blocks are numbered by parts first, or if strided, by the groups of rows, which may share
+  // lines.
+  Divisor fastest = {};
+  // Arrays (rows, parts) of states: to be merged in place of reading the rows, and to be left in
+  // place of finishing them.
+  const RowState<F>* earlier = nullptr;
+  int64_t earlier_parts = 0;
+  RowState<F>* later = nullptr;
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
     [[maybe_unused]] const bool in_cluster =
-        !writes(family) && parts.value > 1 && partials == nullptr;
+        !writes(family) && !Step::is_strided && sweep.parts > 1 && later == nullptr;
     if constexpr (Block::has_clusters) {
       if (in_cluster) block.cluster_started();
     }
-    int64_t part = 0;
-    const int64_t index = parts.value > 1 && (writes(family) || !merging)
-                              ? parts.divide(team.index(block), part)
-                              : team.index(block);
+    int64_t group = block.index(), part = 0;
+    if (sweep.parts > 1 && Step::is_strided) part = fastest.divide(block.index(), group);
+    if (sweep.parts > 1 && !Step::is_strided) group = fastest.divide(block.index(), part);
+    const int row_bits = block_bits - sweep.team.bits;
+    const bool across = Step::is_strided && sweep.across;
+    const int lane = across ? block.thread() >> row_bits : sweep.team.lane(block);
+    const int slot =
+        across ? block.thread() & ((1 << row_bits) - 1) : block.thread() >> sweep.team.bits;
+    const int64_t index = (group << row_bits) + slot;
     const bool live = index < count;
     const int64_t at = least(index, count - 1);
-    const RowStarts row{layouts.x.row(at), layouts.y.row(at),
+    const RowStarts row{layouts.x.row(at),
+                        family == RowFamily::normalize ? nullptr : layouts.y.row(at),
                         writes(family) ? layouts.out.row(at) : nullptr};
     int64_t label = -1;
     bool ignored = false;
@@ -58,38 +70,61 @@ struct RowKernel : KernelOf<typename Step::F> {
                                            : load<int32_t>(labels.row(at));
       ignored = label == merger.options.ignore_index;
     }
-    const int64_t begin = part * part_length;
-    const int64_t end = live ? least(begin + part_length, length) : begin;
+    const int64_t begin = part * sweep.part_length;
+    const int64_t end = live ? least(begin + sweep.part_length, length) : begin;
 
     RowState<F> state = empty_row<F>();
     if constexpr (reduces(family)) {
-      if (merging) {
-        if (team.lane(block) < parts.value) state = partials[at * parts.value + team.lane(block)];
+      if (earlier_parts > 0) {
+        const RowState<F>* const parts = earlier + at * earlier_parts;
+        if (earlier_parts == 1 || lane < earlier_parts)
+          state = parts[earlier_parts == 1 ? 0 : lane];
+        ONEPASS_ROLLED
+        for (int64_t i = lane + sweep.team.size(); i < earlier_parts; i += sweep.team.size())
+          merger.absorb(state, parts[i]);
       } else if (!ignored) {
-        reduce(row, begin + team.lane(block) * pack, end, state);
+        reduce(row, begin + lane * pack, end, state);
       }
-      state = merger.merge(block, state, team.size(), shared);
+      if (earlier_parts != 1) state = merge(block, shared, across, slot, lane, state);
       if constexpr (Block::has_clusters) {
         if (in_cluster) {
-          state = merger.merge_cluster(block, static_cast<int>(part), static_cast<int>(parts.value),
-                                       state, shared);
+          state = merger.merge_cluster(block, static_cast<int>(part), static_cast<int>(sweep.parts),
+                                       state, shared.merger);
         }
       }
-      if (partials != nullptr && !merging) {
-        if (block.thread() == 0) partials[block.index()] = state;
+      if (later != nullptr) {
+        if (live && lane == 0) later[index * sweep.parts + part] = state;
         return;
       }
     }
     if constexpr (writes(family)) {
-      write(row, at, label, ignored, begin, end, team.lane(block), state);
-    } else if (live && part == 0 && team.lane(block) == 0) {
+      write(row, at, label, ignored, begin, end, lane, state);
+    } else if (live && part == 0 && lane == 0) {
       put(row, at, label, ignored, state);
     }
   }
 
+  // A team that is spread `across` the block is brought side by side for this.
+  template <class Block>
+  ONEPASS_DEVICE RowState<F> merge(const Block& block, Shared& shared, bool across, int slot,
+                                   int lane, RowState<F> state) const {
+    const Team team = sweep.team;
+    const bool turns = across && team.bits > 0;
+    if (turns) {
+      shared.turned[(slot << team.bits) + lane] = state;
+      block.barrier();
+      state = shared.turned[block.thread()];
+    }
+    state = merger.merge(block, state, team.size(), shared.merger);
+    if (!turns) return state;
+    shared.turned[block.thread()] = state;
+    block.barrier();
+    return shared.turned[slot << team.bits];
+  }
+
   ONEPASS_DEVICE void reduce(const RowStarts& row, int64_t first, int64_t end,
                              RowState<F>& state) const {
-    const int stride = team.size() * pack;
+    const int stride = sweep.team.size() * pack;
     for (; first < end; first += packs * stride) {
       const int left = static_cast<int>(least<int64_t>(end - first, packs * stride));
       const auto present = [&](int p) { return left - p * stride; };
@@ -164,7 +199,7 @@ struct RowKernel : KernelOf<typename Step::F> {
     const int rest = static_cast<int>((end - begin - lead) % pack);
     end -= rest;
     ONEPASS_ROLLED
-    for (int k = lane; pack > 1 && k < lead + rest; k += team.size()) {
+    for (int k = lane; pack > 1 && k < lead + rest; k += sweep.team.size()) {
       const int64_t i = k < lead ? begin + k : end + (k - lead);
       const auto read = [&](const std::byte* data) {
         return load_number<F>(data + i * layouts.x.along.column_stride(), layouts.x.dtype);
@@ -177,14 +212,11 @@ struct RowKernel : KernelOf<typename Step::F> {
                                    : value);
     }
 
-    const int stride = team.size() * pack;
+    const int stride = sweep.team.size() * pack;
     for (int64_t first = begin + lead + lane * pack; first < end; first += packs * stride) {
       const int left = static_cast<int>(least<int64_t>(end - first, packs * stride));
       const auto fill = [&](const auto& value_at) {
-        ONEPASS_UNROLL
-        for (int p = 0; p < packs; ++p) {
-          if (p * stride >= left) continue;
-          F values[pack];
+        Step::write(layouts, row, first, stride, left, [&](int p, F(&values)[pack]) {
           ONEPASS_UNROLL
           for (int i = 0; i < pack; ++i) values[i] = value_at(p, i);
           const auto place = static_cast<uint64_t>(label - first - p * stride);
@@ -192,8 +224,7 @@ struct RowKernel : KernelOf<typename Step::F> {
             ONEPASS_UNROLL
             for (int i = 0; i < pack; ++i) values[i] += static_cast<int>(place) == i ? peak : 0;
           }
-          Step::write(layouts, row, first + p * stride, values);
-        }
+        });
       };
       if (ignored) {
         fill([](int, int) { return F{0}; });
@@ -212,42 +243,37 @@ struct RowKernel : KernelOf<typename Step::F> {
 
 template <RowFamily family, class Step>
 void launch_rows(Call& call, const RowTask& task) {
-  const int64_t bytes =
-      task.length * size_of(task.x.all.dtype) * (family == RowFamily::project ? 2 : 1);
-  const bool across = runs_across(task);
-  const int64_t most_parts = across ? 1 : reduces(family) ? block_threads : largest<int64_t>;
-  const int64_t wanted_parts =
-      std::clamp<int64_t>(ceil_div(bytes, part_bytes_for(family)), 1, most_parts);
-  const int64_t part_length = round_up(ceil_div(std::max<int64_t>(task.length, 1), wanted_parts),
-                                       wanted_parts > 1 ? 32 * Step::pack : Step::pack);
-  const int64_t parts = ceil_div(std::max<int64_t>(task.length, 1), part_length);
-  const int64_t packs = part_length / Step::pack;
-  const Team team = parts > 1 ? Team{block_bits}
-                    : across  ? Team::for_work(packs, most_elements_per_thread)
-                              : Team::for_row(packs, Step::packs, 2 * Step::packs);
+  using State = RowState<typename Step::F>;
+  const Abilities& device = abilities_of(call.name, call.device);
   RowKernel<family, Step> kernel{{},
-                                 team,
-                                 Divisor(parts),
                                  task.count,
                                  task.length,
-                                 part_length,
                                  {task.options, static_cast<typename Step::F>(task.scale)},
                                  {{call, task.x}, {call, task.y}, {call, task.out}},
                                  {call, {task.labels}},
                                  {call, task.numbers},
                                  {call, task.given}};
-  const int64_t blocks = team.blocks_for(task.count * parts);
-  if (parts == 1 || !reduces(family)) return launch(call, blocks, kernel);
-  const Abilities& device = abilities_of(call.name, call.device);
-  if (!writes(family) && blocks <= device.processors &&
-      parts <= std::min(device.max_cluster, max_cluster_parts)) {
-    return launch(call, blocks, kernel, {.cluster = static_cast<int>(parts)});
+  // A launch that `leaves_states` hands them to the next.
+  const auto run = [&](const Sweep& sweep, bool leaves_states, int64_t cluster = 1) {
+    kernel.sweep = sweep;
+    kernel.fastest = Divisor(Step::is_strided ? sweep.team.blocks_for(task.count) : sweep.parts);
+    kernel.later = leaves_states ? call.take<State>(task.count * sweep.parts) : nullptr;
+    launch(call, sweep.blocks_for(task.count), kernel, {.cluster = static_cast<int>(cluster)});
+    kernel.earlier = kernel.later;
+    kernel.earlier_parts = sweep.parts;
+  };
+  const Sweep first = sweep_to_reduce(task, Step::pack, Step::packs, device);
+  const Sweep last = writes(family) ? sweep_to_write(task, first, device) : first;
+  if (!reduces(family) || (first.parts == 1 && last == first)) return run(last, false);
+  if (!writes(family) && !Step::is_strided && first.blocks_for(task.count) <= device.processors &&
+      first.parts <= std::min(device.max_cluster, max_cluster_parts)) {
+    return run(first, false, first.parts);
   }
-  kernel.partials = call.take<RowState<typename Step::F>>(blocks);
-  launch(call, blocks, kernel);
-  kernel.merging = true;
-  if (!writes(family)) kernel.team = Team::for_work(parts, 1);
-  launch(call, writes(family) ? blocks : kernel.team.blocks_for(task.count), kernel);
+  run(first, true);
+  // The writers merge a few parts themselves.
+  if (!writes(family) || first.parts > last.team.size())
+    run({Team::for_work(first.parts, 1)}, writes(family));
+  if (writes(family)) run(last, false);
 }
 
 }  // namespace
