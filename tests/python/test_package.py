@@ -83,6 +83,16 @@ def test_bench_refuses_bad_options(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+def test_an_old_pytorch_is_refused():
+    code = """if True:
+        import torch, onepass as op
+        torch.__version__ = type(torch.__version__)("2.5.1+cu124")
+        op.exp(torch.ones(2, requires_grad=True))
+    """
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "need PyTorch 2.6 or newer, got 2.5.1+cu124" in ended.stderr
+
+
 def test_the_stubs_match_the_module():
     stubs = (Path(op.__file__).parent / "_core.pyi").read_text()
     for name in (name for name in dir(op._core) if not name.startswith("_")):

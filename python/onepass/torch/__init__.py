@@ -1,5 +1,13 @@
 """What only PyTorch has. Importing this package registers the operators in torch.ops.onepass."""
 
+import torch
+
+if torch.__version__ < "2.6.0a0":  # It compares as a version, not as a string.
+    raise ImportError(
+        "onepass.torch, autograd and torch.compile need PyTorch 2.6 or newer, "
+        f"got {torch.__version__}"
+    )
+
 from . import _chains, _reductions, _softmax, _weighted  # noqa: F401
 from ._cross_entropy import cross_entropy
 from ._linear import linear_token_logprobs

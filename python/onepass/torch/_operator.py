@@ -123,7 +123,10 @@ class Operator:
 
 
 def needs_gradient(*tensors: Any) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 def _copy_planes(result: Tensor, count: int) -> tuple[Tensor, ...]:
