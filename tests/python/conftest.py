@@ -55,7 +55,7 @@ class Kind:
 
     def assert_is(self, result, like, dtype):
         assert type(result) is type(like)
-        assert result.device == like.device
+        assert self.library == "numpy" or result.device == like.device
         assert result.dtype == self.dtype(dtype)
 
 

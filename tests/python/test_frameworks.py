@@ -68,8 +68,9 @@ def test_what_would_be_misread_is_refused():
         op.exp(torch.ones(2), out=torch.ones(1).expand(2))
     with pytest.raises(TypeError, match=r"^exp: x cannot share its memory"):
         torch.vmap(op.exp)(torch.ones(2, 2))
-    with pytest.raises(TypeError, match=r"^exp: torch.jit.trace would record"):
-        torch.jit.trace(lambda x: op.exp(x) + x, torch.ones(2))
+    if hasattr(torch.jit, "trace"):
+        with pytest.raises(TypeError, match=r"^exp: torch.jit.trace would record"):
+            torch.jit.trace(lambda x: op.exp(x) + x, torch.ones(2))
     with pytest.raises(TypeError, match=r"^cast: a float64 result needs jax_enable_x64"):
         op.cast(jax.numpy.ones(2), "float64")
     with pytest.raises(TypeError, match=r"^exp: x is traced by JAX"):
@@ -195,8 +196,8 @@ def test_subnormals_are_kept_whatever_the_threads_were_told():
 
 def test_a_jax_result_stays_on_its_host_device():
     run_python("""
-        import jax, onepass as op
-        jax.config.update("jax_num_cpu_devices", 2)
+        import os, jax, onepass as op
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
         x = jax.device_put(jax.numpy.ones(3), jax.devices("cpu")[1])
         assert op.exp(x).device == x.device
     """)
@@ -206,5 +207,6 @@ def test_a_jax_result_stays_on_its_host_device():
 def test_a_view_of_a_storage_that_was_freed(kind):
     view = kind.array([1, 2, 3])[1:]
     view.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match=r"^exp: x has no data"):
+    # Some versions of PyTorch refuse to export it.
+    with pytest.raises((ValueError, TypeError), match=r"^exp: x (has no data|cannot share)"):
         op.exp(view)

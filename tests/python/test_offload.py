@@ -42,12 +42,13 @@ def assorted(kind, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("options", [{}, {"maximize": True, "decoupled_weight_decay": False}])
-def test_it_follows_adamw_through_groups_and_a_scheduler(kind, dtype, options):
+@pytest.mark.parametrize("theirs", [torch.optim.AdamW, torch.optim.Adam])
+def test_it_follows_adamw_through_groups_and_a_scheduler(kind, dtype, theirs):
     weights = assorted(kind, dtype)
     masters = [Parameter(weight.detach().float().cpu().clone()) for weight in weights]
-    decay = {"decoupled_weight_decay": True, "weight_decay": 0.1, **options}
-    optimizers = OffloadAdamW(weights[:3], **decay), torch.optim.Adam(masters[:3], **decay)
+    options = {"weight_decay": 0.1, "maximize": theirs is torch.optim.Adam}
+    decay = {"decoupled_weight_decay": theirs is torch.optim.AdamW}
+    optimizers = OffloadAdamW(weights[:3], **options, **decay), theirs(masters[:3], **options)
     for optimizer, group in zip(optimizers, (weights, masters), strict=True):
         optimizer.add_param_group({"params": group[3:], "eps": 1e-3, "weight_decay": 0.5})
     schedulers = [torch.optim.lr_scheduler.OneCycleLR(each, 0.02, 8) for each in optimizers]
@@ -70,7 +71,7 @@ def test_it_follows_adamw_through_groups_and_a_scheduler(kind, dtype, options):
 def test_its_defaults_are_those_of_adamw(kind):
     weights = [parameter(kind, [1.0])]
     ours, theirs = OffloadAdamW(weights).defaults, torch.optim.AdamW(weights).defaults
-    assert ours.keys() ^ theirs.keys() == {"offload_format"}
+    assert ours.keys() ^ {*theirs, "decoupled_weight_decay"} == {"offload_format"}
     assert all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
 
 

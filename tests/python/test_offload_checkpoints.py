@@ -107,6 +107,8 @@ def test_the_states_of_pytorch_load(kind, theirs, dtype):
     expected = start(kind.device, dtype, optimizer=theirs, weight_decay=0.3, fused=True)
     train(*expected, range(3))
     ours = start(kind.device, dtype, seed=1)
+    if "decoupled_weight_decay" not in expected[1].defaults:  # As in PyTorch 2.6.
+        ours[1].param_groups[0]["decoupled_weight_decay"] = theirs is torch.optim.AdamW
     for i in (1, 0):
         ours[i].load_state_dict(expected[i].state_dict())
     for run in (ours, expected):
@@ -189,6 +191,8 @@ def test_trainer_trains_and_resumes(kind, tmp_path):
 
 def test_fsdp2_shards(kind, tmp_path):
     ranks = 2 if kind.device == "cpu" else 1  # NCCL gives each rank a GPU of its own.
+    if kind.device == "cpu" and torch.__version__ < "2.7":
+        pytest.skip("this PyTorch has no FSDP2 on the CPU")
     run_file(__file__, ranks, tmp_path, kind.device)
 
 

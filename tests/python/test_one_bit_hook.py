@@ -90,6 +90,8 @@ def test_errors_follow_their_parameters(on_ranks, size, warmup):
     ],
 )
 def test_options_of_ddp(on_ranks, options, model_options):
+    if "skip_all_reduce_unused_params" in options and torch.__version__ < "2.8":
+        pytest.skip("this PyTorch lacks the option")
     on_ranks(2, check_errors_follow_their_parameters, 0, options, model_options)
 
 

@@ -18,7 +18,7 @@ SCIPY_DIFFERS = {"test_dtypes_ab": "dtypes do not match", "test_gh18295": "Not e
 
 
 def scipy_tests():
-    for suite in (scipy_suite.TestLogSumExp, scipy_suite.TestSoftmax, scipy_suite.TestLogSoftmax):
+    for suite in (value for name, value in vars(scipy_suite).items() if name.startswith("Test")):
         yield from ((suite, name) for name in vars(suite) if name.startswith("test_"))
 
 
@@ -57,7 +57,8 @@ def over_axes(function, x, axis=None):
 def test_scipy(monkeypatch, suite, name):
     monkeypatch.setattr(scipy_suite, "logsumexp", logsumexp_like_scipy)
     for function in (op.softmax, op.log_softmax):
-        monkeypatch.setattr(scipy_suite, function.__name__, functools.partial(over_axes, function))
+        ours = functools.partial(over_axes, function)
+        monkeypatch.setattr(scipy_suite, function.__name__, ours, raising=False)
     test = getattr(suite(), name)
     for arguments in arguments_of(test):
         try:
