@@ -13,9 +13,10 @@ INSTALL := $(VENV)/bin/pip install --quiet --no-build-isolation . -Cbuild-dir=$(
 .PHONY: demo test format clean
 
 demo: $(VENV)/has-build
-	@echo "Building onepass with CUDA $(CUDA); this takes a minute or two."
+	@echo "Building onepass with CUDA $(CUDA); this takes a few minutes."
 	$(INSTALL)
 	$(VENV)/bin/python examples/demo.py
+	@echo "Next: . .venv/bin/activate, then 'onepass info' or 'onepass bench tanh'."
 
 test: $(VENV)/has-build $(VENV)/has-test
 	$(INSTALL) -Ccmake.define.ONEPASS_TESTS=ON
