@@ -4,6 +4,7 @@
 #include "cpu/update.h"
 #include "gpu/fingerprint.h"
 #include "ops/adam/check.h"
+#include "ops/adam/options.h"
 #include "split/offload.h"
 
 namespace onepass {
@@ -11,9 +12,7 @@ namespace {
 
 AdamRates rates_of(const AdamParameter& parameter) {
   const AdamOptions& options = parameter.options;
-  const auto correction = [&](double beta) {
-    return 1 - std::pow(beta, static_cast<double>(parameter.steps + 1));
-  };
+  const int64_t step = parameter.steps + 1;
   const auto f = [](double value) { return static_cast<float>(value); };
   return {.grad = f((options.maximize ? -1 : 1) / options.grad_scale),
           .coupled = f(options.coupled_decay ? options.weight_decay : 0),
@@ -22,9 +21,9 @@ AdamRates rates_of(const AdamParameter& parameter) {
           .rest1 = f(1 - options.beta1),
           .beta2 = f(options.beta2),
           .rest2 = f(1 - options.beta2),
-          .root_correction = f(1 / std::sqrt(correction(options.beta2))),
+          .root_correction = f(1 / std::sqrt(bias_after(step, options.beta2))),
           .eps = f(options.eps),
-          .step = f(options.lr / correction(options.beta1))};
+          .step = f(options.lr / bias_after(step, options.beta1))};
 }
 
 // The elements as one run: where they lie if they are one, or else a copy.

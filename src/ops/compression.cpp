@@ -1,9 +1,7 @@
 // Compression with error feedback, and the steps of the 1-bit all-reduce and of 1-bit Adam.
-#include <cmath>
-
 #include "core/plan.h"
 #include "onepass/signs.hpp"
-#include "ops/operation.h"
+#include "ops/adam/options.h"
 
 namespace onepass {
 namespace {
@@ -81,31 +79,20 @@ class SignArguments : public Arguments {
   }
 
   Moments moments(const FrozenAdam& adam, int64_t count) {
-    if (!(std::abs(adam.lr) <= largest<float>)) reject("lr must be finite, got ", adam.lr);
-    for (const auto& [name, value] :
-         {std::pair("eps", adam.eps), std::pair("weight_decay", adam.weight_decay)}) {
-      if (!(value >= 0 && value <= largest<float>))
-        reject(name, " must be finite and not negative, got ", value);
-    }
-    for (const double beta : {adam.beta1, adam.beta2}) {
-      if (!(beta >= 0 && beta < 1)) reject("betas must be from 0 to below 1, got ", beta);
-    }
+    check_options(*this, {adam.lr, adam.beta1, adam.beta2, adam.eps, adam.weight_decay});
     if (adam.warmup_steps < 1 || adam.step <= adam.warmup_steps) {
       reject("step must follow at least one step of warm-up, got step ", adam.step, " after ",
              adam.warmup_steps);
     }
-    const auto bias = [](double beta, int64_t steps) {
-      return 1 - std::pow(beta, static_cast<double>(steps));
-    };
     return {state("exp_avg", adam.exp_avg, count),
             state("exp_avg_sq", adam.exp_avg_sq, count),
             {.beta1 = static_cast<float>(adam.beta1),
              .rest1 = static_cast<float>(1 - adam.beta1),
              .beta2 = static_cast<float>(adam.beta2),
-             .correction = static_cast<float>(1 / bias(adam.beta2, adam.warmup_steps)),
+             .correction = static_cast<float>(1 / bias_after(adam.warmup_steps, adam.beta2)),
              .eps = static_cast<float>(adam.eps),
              .kept = static_cast<float>(1 - adam.lr * adam.weight_decay),
-             .step = static_cast<float>(adam.lr / bias(adam.beta1, adam.step))}};
+             .step = static_cast<float>(adam.lr / bias_after(adam.step, adam.beta1))}};
   }
 
  private:

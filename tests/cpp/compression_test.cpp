@@ -348,7 +348,7 @@ TEST_CASE("compression: bad arguments are named, and nothing is written") {
                  [&] { average_signs(message, std::nullopt, carried, Message(1, 20)); });
     Adam adam(20);
     adam.frozen.beta2 = 1;
-    expect_error(ErrorCode::value, "apply_momentum: betas must be",
+    expect_error(ErrorCode::value, "apply_momentum: beta2 must be",
                  [&] { apply_momentum(message, adam.frozen, x); });
     expect_same(carried.values.read(), Values(20, 0));
     expect_same(message.scales.read(), {0, 0});

@@ -1,6 +1,6 @@
 #include "ops/adam/check.h"
 
-#include <cmath>
+#include "ops/adam/options.h"
 
 namespace onepass {
 namespace {
@@ -10,26 +10,6 @@ constexpr const char* step_name = "adam_step";
 std::string name_of(std::span<const AdamParameter> parameters, size_t index) {
   const char* const name = parameters[index].name;
   return name != nullptr ? name : text("parameter ", index);
-}
-
-void check_options(const Arguments& arguments, const AdamParameter& parameter) {
-  const auto within = [&](const char* name, double value, double past, const char* range) {
-    if (!(value >= 0 && value < past)) arguments.reject(name, " must be ", range, ", got ", value);
-  };
-  const AdamOptions& options = parameter.options;
-  // Schedulers may end just below 0.
-  if (!(std::abs(options.lr) <= largest<float>))
-    arguments.reject("lr must be finite, got ", options.lr);
-  within("eps", options.eps, largest<float>, "finite and not negative");
-  within("weight_decay", options.weight_decay, largest<float>, "finite and not negative");
-  within("beta1", options.beta1, 1, "from 0 to below 1");
-  within("beta2", options.beta2, 1, "from 0 to below 1");
-  if (!(options.grad_scale >= std::numeric_limits<float>::min() &&
-        options.grad_scale <= largest<float>)) {
-    arguments.reject("grad_scale must be finite and positive, got ", options.grad_scale);
-  }
-  if (parameter.steps < 0 || parameter.steps == largest<int64_t>)
-    arguments.reject("the count of steps cannot be ", parameter.steps);
 }
 
 void check_arrays(Arguments& arguments, const AdamParameter& parameter) {
@@ -101,7 +81,9 @@ Arguments check_parameters(std::span<const AdamParameter> parameters) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     try {
       check_arrays(arguments, parameters[i]);
-      check_options(arguments, parameters[i]);
+      check_options(arguments, parameters[i].options);
+      if (const int64_t steps = parameters[i].steps; steps < 0 || steps == largest<int64_t>)
+        arguments.reject("the count of steps cannot be ", steps);
     } catch (const Error& error) {
       throw Error(error.code(), text(error.what(), ", for ", name_of(parameters, i)));
     }
