@@ -52,16 +52,14 @@ class Frame {
   // long, or if it `waits` for a GPU.
   template <class Work>
   nb::object run(const Work& work, bool waits = false) {
-    const Context context = make_context();
     const View& first = inputs_[0].view;
     const bool is_long = std::max(first.size(), result_->array.view.size()) >= elements_per_task;
-    if (watch_ != nullptr || (first.device.type == DeviceType::cpu ? is_long : waits)) {
-      const nb::gil_scoped_release unlocked;
-      work(context);
-    } else {
-      work(context);
-    }
-    return deliver();
+    return perform(work, first.device.type == DeviceType::cpu ? is_long : waits);
+  }
+  // The same for a list of arrays, whose first says nothing of the time. Other threads always run.
+  template <class Work>
+  nb::object run_unlocked(const Work& work) {
+    return perform(work, true);
   }
 
   const char* const function;
@@ -72,6 +70,18 @@ class Frame {
     bool given = false;
     nb::object swapped;  // An `out` in the other byte order, for which `array` stands in.
   };
+
+  template <class Work>
+  nb::object perform(const Work& work, bool unlocks) {
+    const Context context = make_context();
+    if (unlocks || watch_ != nullptr) {
+      const nb::gil_scoped_release unlocked;
+      work(context);
+    } else {
+      work(context);
+    }
+    return deliver();
+  }
 
   template <class Test>
   const Array* find_input(const Test& test) const;

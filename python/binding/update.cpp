@@ -24,16 +24,6 @@ nb::object py_copy(nb::handle x, nb::handle out) {
   return frame.run([&](const Context& context) { copy(input, result, context); });
 }
 
-// Lets other Python threads run, since the frame sees only its first array's size.
-template <class Work>
-void run_unlocked(Frame& frame, const Work& work) {
-  frame.run([&](const Context& context) {
-    std::optional<nb::gil_scoped_release> unlocked;
-    if (PyGILState_Check() != 0) unlocked.emplace();
-    work(context);
-  });
-}
-
 bool py_all_finite(const nb::list& arrays) {
   Frame frame("all_finite");
   std::vector<View> views;
@@ -41,7 +31,7 @@ bool py_all_finite(const nb::list& arrays) {
   if (views.empty()) return true;
   frame.result(nb::none(), {0}, DType::uint8);  // Gives the frame its device and stream.
   bool finite = true;
-  run_unlocked(frame, [&](const Context& context) { finite = all_finite(views, context); });
+  frame.run_unlocked([&](const Context& context) { finite = all_finite(views, context); });
   return finite;
 }
 
@@ -81,7 +71,7 @@ nb::list py_adam_step(const nb::list& entries, bool only_check) {
     own.options = parse_options(nb::cast<nb::tuple>(entry[8]));
   }
   if (parameters.empty()) return {};
-  run_unlocked(frame, [&](Context context) {
+  frame.run_unlocked([&](Context context) {
     size_t scratch = 0;
     if (only_check) context.scratch_needed = &scratch;
     adam_step(parameters, context);
