@@ -171,6 +171,20 @@ def check_a_variance_that_is_far_too_low():
     assert (weights[0] - before).abs().max() < 4 * 0.01
 
 
+def check_a_step_that_raised_can_be_repeated():
+    weights = [nn.Parameter(torch.ones(9))]
+    optimizer = OneBitAdam(weights)
+    scaler = torch.amp.GradScaler(torch.get_default_device().type, init_scale=1024)
+    scaler.scale(weights[0].sum()).backward()
+    optimizer.param_groups[0]["eps"] = -1
+    with pytest.raises(ValueError, match="eps must be from 0"):
+        scaler.step(optimizer)
+    assert not {"grad_scale", "found_inf"} & vars(optimizer).keys()
+    optimizer.param_groups[0]["eps"] = 1e-8
+    scaler.step(optimizer)
+    assert_close(optimizer.state[weights[0]]["exp_avg"], torch.full((9,), 0.1))
+
+
 def check_another_world_size():
     weights = make_weights()
     alone = OneBitAdam(weights, warmup_steps=1, group=dist.new_subgroups(1)[0])
@@ -252,6 +266,7 @@ def check_frozen_and_added_weights():
         check_frozen_and_added_weights,
         check_small_steps_add_up_in_16_bits,
         check_a_variance_that_is_far_too_low,
+        check_a_step_that_raised_can_be_repeated,
         check_another_world_size,
         check_misuse,
     ],

@@ -1,6 +1,6 @@
-"""What the two optimizers share: their parameters, and Adam's options."""
+"""What the two optimizers share: the frame of a step, their parameters, and Adam's options."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +10,32 @@ DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _LARGEST = torch.finfo(torch.float32).max
 
 Group = dict[str, Any]
+
+
+class ScaledOptimizer(torch.optim.Optimizer):
+    """One that GradScaler leaves the division by the scale to, and the skipping of a step."""
+
+    _step_supports_amp_scaling = True  # GradScaler then sets grad_scale and found_inf.
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters, and returns what `closure` does."""
+        loss = None
+        try:
+            if closure is not None:
+                with torch.enable_grad():
+                    loss = closure()
+            with torch.no_grad():
+                self._step(getattr(self, "grad_scale", None), getattr(self, "found_inf", None))
+        except BaseException:
+            # GradScaler would leave these, and multiply the next step's scale by this one's.
+            for name in ("grad_scale", "found_inf"):
+                vars(self).pop(name, None)
+            raise
+        return loss
+
+    def _step(self, scale: Any, found_inf: Any) -> None:
+        raise NotImplementedError
 
 
 def named(groups: list[Group]) -> Iterator[tuple[str, torch.Tensor, Group]]:

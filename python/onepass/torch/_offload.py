@@ -1,7 +1,6 @@
 """AdamW with its state in host memory."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +8,7 @@ from torch.optim.optimizer import ParamsT
 
 from .. import _core
 from . import _offload_state as stored
-from ._adam import Group, named
+from ._adam import Group, ScaledOptimizer, named
 from ._distributed import is_sharded, local, on_any_rank, sharded_like
 from ._offload_state import NAME
 
@@ -24,7 +23,7 @@ class _Due(NamedTuple):
     group: Group
 
 
-class OffloadAdamW(torch.optim.Optimizer):
+class OffloadAdamW(ScaledOptimizer):
     """torch.optim.AdamW with float32 master weights and moments in host memory.
 
     Parameters are bfloat16, float16 or float32, on a GPU or the CPU. With
@@ -34,7 +33,6 @@ class OffloadAdamW(torch.optim.Optimizer):
     gradients that are not all finite. `overflowed` tells whether the last step was such a one.
     """
 
-    _step_supports_amp_scaling = True  # GradScaler then sets grad_scale and found_inf.
     overflowed = False
 
     def __init__(
@@ -86,25 +84,11 @@ class OffloadAdamW(torch.optim.Optimizer):
             self.param_groups.pop()
             raise
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates the parameters that have gradients, and returns what `closure` does."""
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        try:
-            with torch.no_grad():
-                by_device = self._due()
-                self.overflowed = self._overflows(by_device)
-                if not self.overflowed:
-                    self._update(by_device)
-        except BaseException:
-            # GradScaler would leave these, and multiply the next step's scale by this one's.
-            for name in ("grad_scale", "found_inf"):
-                vars(self).pop(name, None)
-            raise
-        return loss
+    def _step(self, scale: Any, found_inf: Any) -> None:
+        by_device = self._due()
+        self.overflowed = self._overflows(by_device) if found_inf is None else bool(found_inf)
+        if not self.overflowed:
+            self._update(by_device, 1.0 if scale is None else float(scale))
 
     def _due(self) -> list[list[_Due]]:
         by_device = defaultdict(list)
@@ -121,8 +105,6 @@ class OffloadAdamW(torch.optim.Optimizer):
         return list(by_device.values())
 
     def _overflows(self, by_device: list[list[_Due]]) -> bool:
-        if (found := getattr(self, "found_inf", None)) is not None:
-            return bool(found)
         if not any(due.grad.dtype == torch.float16 for each in by_device for due in each):
             return False
         finite = all(_core.all_finite([due.grad for due in each]) for each in by_device)
@@ -141,9 +123,7 @@ class OffloadAdamW(torch.optim.Optimizer):
             self._checksums.pop(parameter, None)
         return dict(zip(pairs, stored.on_host(list(pairs.values())), strict=True))
 
-    def _update(self, by_device: list[list[_Due]]) -> None:
-        scale = getattr(self, "grad_scale", None)
-        scale = 1.0 if scale is None else float(scale)
+    def _update(self, by_device: list[list[_Due]], scale: float) -> None:
         options = {id(group): stored.options_of(group, scale) for group in self.param_groups}
         new = self._states([due for each in by_device for due in each])
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from torch.optim.optimizer import ParamsT
 from .. import _core
 from .._elementwise import add, divide, subtract
 from .._fuse import fuse
-from ._adam import DTYPES, MOMENTS, adam_numbers, admit_numbers, named
+from ._adam import DTYPES, MOMENTS, ScaledOptimizer, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded
 from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, largest_scale, sent
 from ._one_bit_saved import Saved, header
@@ -64,16 +64,14 @@ class _Trained(NamedTuple):
         subtract(remainder, self.weight, out=remainder)
 
 
-class OneBitAdam(torch.optim.Optimizer):
+class OneBitAdam(ScaledOptimizer):
     """1-bit Adam (Tang et al., 2021), for a model that is not wrapped in DistributedDataParallel.
 
     The first `warmup_steps` steps are those of AdamW on the ranks' mean gradient. From then on the
     variance is frozen and the momentum is compressed. The first step copies rank 0's weights to the
     others. A gradient of None counts as zeros, and a step with one that is not finite is skipped on
-    all ranks. Each rank saves and loads its own state.
+    all ranks. All ranks call `step` together, and each saves and loads its own state.
     """
-
-    _step_supports_amp_scaling = True  # Else GradScaler would skip the step on some ranks only.
 
     def __init__(
         self,
@@ -137,16 +135,10 @@ class OneBitAdam(torch.optim.Optimizer):
         self.steps, self.warmup_steps = saved.steps, warmup_steps
         self._layout = None
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """All ranks must call it together. Returns what `closure` does."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        with torch.no_grad():
-            if trained := self._trained():
-                update = self._exact_step if self.steps < self.warmup_steps else self._one_bit_step
-                update(trained, getattr(self, "grad_scale", None), getattr(self, "found_inf", None))
-        return loss
+    def _step(self, scale: Any, found_inf: Any) -> None:
+        if trained := self._trained():
+            update = self._exact_step if self.steps < self.warmup_steps else self._one_bit_step
+            update(trained, scale, found_inf)
 
     def _trained(self) -> list[_Trained]:
         """The parameters that require gradients, after all checks."""
