@@ -7,7 +7,7 @@ does not depend on which others travel with it.
 import dataclasses
 import operator
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ from ._shards import name_of
 # averages.
 Carries = dict[str, Tensor]
 Pair = tuple[Tensor, Tensor]
+# The rank and the world size that errors were made for. Pickles of release 0.1.0 do not have it.
+Origin = tuple[int, int]
 
 _SCALES = ("sent_scale", "owned_scale")
 
@@ -35,7 +37,10 @@ def checked_steps(owner: str, steps: Any, least: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Ranks:
-    """A process group. None is the default one, which need not exist until it is used."""
+    """A process group. None is the default one, which need not exist until it is used.
+
+    Pickles name this class by its module, so it must stay here.
+    """
 
     owner: str
     group: Any
@@ -51,6 +56,10 @@ class Ranks:
     @property
     def own(self) -> int:
         return dist.get_rank(self.group)
+
+    @property
+    def here(self) -> Origin:
+        return self.own, self.size
 
     def chunk_bytes(self, count: int) -> int:
         return -(-count // (8 * self.size))
@@ -70,8 +79,21 @@ class Ranks:
             for key, shape in self.carried_shapes(count).items()
         }
 
+    def made(self, carries: Iterable[Carries], origin: Origin | None) -> bool:
+        """Whether the errors are this rank's. Without an origin, only their sizes can tell."""
+        return all(
+            origin in (None, self.here)
+            and len(own["owned"]) == len(self.own_chunk(len(own["sent"])))
+            for own in carries
+        )
+
     def agree(
-        self, tensors: Sequence[Tensor], steps: int, warmup_steps: int, roles: object = None
+        self,
+        tensors: Sequence[Tensor],
+        steps: int,
+        warmup_steps: int,
+        has_own_errors: bool,
+        roles: object = None,
     ) -> None:
         """Raises on all ranks unless they are about to exchange the same. Waits for the device."""
         sizes = tuple(tensor.numel() for tensor in tensors)
@@ -84,10 +106,17 @@ class Ranks:
             "the steps taken": steps,
             "warmup_steps": warmup_steps,
         }
-        own = torch.tensor(list(facts.values()), device=tensors[0].device)
-        found = own.new_empty(self.size * len(facts))
+        own = torch.tensor([has_own_errors, *facts.values()], device=tensors[0].device)
+        found = own.new_empty(self.size * len(own))
         dist.all_gather_into_tensor(found, own, group=self.group)
-        for name, values in zip(facts, found.view(self.size, -1).T.tolist(), strict=True):
+        have_own, *columns = found.view(self.size, -1).T.tolist()
+        if strangers := [rank for rank, has_own in enumerate(have_own) if not has_own]:
+            raise ValueError(
+                f"{self.owner}: on ranks {strangers} of {self.size}, it carries the errors of "
+                "another rank or world size. Unpickle each rank's own, or load a state_dict(), "
+                "which resets errors that do not fit"
+            )
+        for name, values in zip(facts, columns, strict=True):
             if len(set(values)) > 1:
                 raise ValueError(f"{self.owner}: the ranks differ in {name}: {values}")
 

@@ -17,6 +17,7 @@ from ._distributed import is_sharded
 from ._exchange import (
     Carries,
     Exchange,
+    Origin,
     Ranks,
     checked_steps,
     drop_unless_finite,
@@ -42,6 +43,8 @@ class OneBitState:
     compressed_all_reduce. `steps` counts all so far. Each rank saves and loads its own state.
     """
 
+    _origin: Origin | None = None
+
     def __init__(self, group: Any = None, warmup_steps: int | None = None) -> None:
         self._ranks = Ranks("OneBitState", group)
         self.warmup_steps = self._checked(warmup_steps)
@@ -60,7 +63,7 @@ class OneBitState:
 
     def __getstate__(self) -> dict[str, Any]:
         own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps", "_carries")}
-        return {**own, "level": self._round.level}
+        return {**own, "_origin": self._origin, "level": self._round.level}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -69,7 +72,7 @@ class OneBitState:
     def state_dict(self) -> dict[str, Any]:
         """As with a module, the tensors are the state's own and not copies."""
         return {
-            **header(self._ranks, self.steps, self.warmup_steps),
+            **header(self._ranks, self._origin, self.steps, self.warmup_steps),
             "sizes": self._sizes(),
             "carries": [dict(own) for own in self._carries],
             "level": self._round.level,
@@ -99,7 +102,7 @@ class OneBitState:
             device = self._carries[0]["sent"].device
             carries = [_moved(own, device) for own in carries]
             carries = carries or [ranks.new_carries(size, device) for size in self._sizes()]
-        self._carries = carries
+        self._carries, self._origin = carries, ranks.here
         self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round(level)
         self._is_agreed = False
 
@@ -124,8 +127,9 @@ class OneBitState:
                 "model, needs a OneBitState of its own"
             )
         if is_new or not self._is_agreed:
-            self._ranks.agree(tensors, self.steps, warmup)
-            self._is_agreed = True
+            has_own = self._is_agreed or self._ranks.made(self._carries, self._origin)
+            self._ranks.agree(tensors, self.steps, warmup, has_own)
+            self._is_agreed, self._origin = True, self._ranks.here
         for place, tensor in zip(places, tensors, strict=True):
             if place < len(self._carries) and len(self._carries[place]["sent"]) != tensor.numel():
                 raise ValueError(
@@ -273,16 +277,17 @@ def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future
     _check(function, "a gradient", buffer, state)
     # A pass is told by its start, because DDP may skip the last bucket as unused. In the first
     # pass of a static graph, all buckets have the index 0.
-    parameters = bucket.parameters()
-    if bucket.index() < state._round.last_index or state._round.parameters.intersection(parameters):
-        state._round = _Round(state._round.level)
-        state._round.is_first = not state._carries
-        state.steps += 1
-    current = state._round
-    current.last_index = sys.maxsize if bucket.is_last() else bucket.index()
-    current.parameters.update(parameters)
+    parameters, current = bucket.parameters(), state._round
+    if bucket.index() < current.last_index or current.parameters.intersection(parameters):
+        current = _Round(current.level)
+        current.is_first = not state._carries
     gradients, warmup = bucket.gradients(), state._warmup(_HOOK_WARMUP_STEPS)
     places = state._locate(function, parameters, gradients, warmup, current.is_first)
+    if current is not state._round:
+        state._round = current
+        state.steps += 1
+    current.last_index = sys.maxsize if bucket.is_last() else bucket.index()
+    current.parameters.update(parameters)
     if state.steps <= warmup:
         summed = _start_exact(buffer, buffer, state._ranks).get_future()
         mean: torch.futures.Future[Tensor] = summed.then(lambda done: done.value()[0])

@@ -16,7 +16,15 @@ from .._elementwise import add, divide, subtract
 from .._fuse import fuse
 from ._adam import DTYPES, MOMENTS, ScaledOptimizer, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded
-from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, largest_scale, sent
+from ._exchange import (
+    Exchange,
+    Origin,
+    Ranks,
+    checked_steps,
+    drop_unless_finite,
+    largest_scale,
+    sent,
+)
 from ._one_bit_saved import Saved, header
 
 NAME = "OneBitAdam"
@@ -73,6 +81,8 @@ class OneBitAdam(ScaledOptimizer):
     all ranks. All ranks call `step` together, and each saves and loads its own state.
     """
 
+    _origin: Origin | None = None
+
     def __init__(
         self,
         params: ParamsT,
@@ -101,10 +111,13 @@ class OneBitAdam(ScaledOptimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps")}
-        return {**super().__getstate__(), **own, "_layout": None, "_exchange": None}
+        own |= {"_origin": self._origin, "_layout": None, "_exchange": None}
+        return super().__getstate__() | own
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), **header(self._ranks, self.steps, self.warmup_steps)}
+        return super().state_dict() | header(
+            self._ranks, self._origin, self.steps, self.warmup_steps
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From another rank or world size, it resets the carried errors and warns."""
@@ -133,7 +146,7 @@ class OneBitAdam(ScaledOptimizer):
         super().load_state_dict({"state": {}, "param_groups": groups})
         self.state.update(states)
         self.steps, self.warmup_steps = saved.steps, warmup_steps
-        self._layout = None
+        self._layout, self._origin = None, self._ranks.here
 
     def _step(self, scale: Any, found_inf: Any) -> None:
         if trained := self._trained():
@@ -184,7 +197,9 @@ class OneBitAdam(ScaledOptimizer):
             if x.device == device and x.layout == torch.strided and not is_sharded(x)
         ]
         roles = [(weight.requires_grad, weight in self.state) for weight in weights]
-        self._ranks.agree(weights, self.steps, self.warmup_steps, roles)
+        has_own = self._ranks.made((x for x in self.state.values() if "sent" in x), self._origin)
+        self._ranks.agree(weights, self.steps, self.warmup_steps, has_own, roles)
+        self._origin = self._ranks.here
         if new := [x.detach() for x in weights if self.steps == 0 or x not in self.state]:
             group: Any = self._ranks.group or dist.group.WORLD
             _broadcast_coalesced(group, new, _BROADCAST_BYTES, 0)

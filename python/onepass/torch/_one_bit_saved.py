@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._exchange import Ranks
+from ._exchange import Origin, Ranks
 
 _KEY, _FORMAT = "one_bit", 1
 _COUNTS = ("steps", "world_size", "rank")
 
 
-def header(ranks: Ranks, steps: int, warmup_steps: int | None) -> dict[str, Any]:
-    counts = dict(zip(_COUNTS, (steps, ranks.size, ranks.own), strict=True))
+def header(
+    ranks: Ranks, origin: Origin | None, steps: int, warmup_steps: int | None
+) -> dict[str, Any]:
+    rank, size = origin or ranks.here
+    counts = dict(zip(_COUNTS, (steps, size, rank), strict=True))
     return {_KEY: {"format": _FORMAT, "of": ranks.owner, "warmup_steps": warmup_steps, **counts}}
 
 
@@ -35,7 +38,7 @@ class Saved:
         self.steps: int = found["steps"]
         self.warmup_steps: Any = found.get("warmup_steps")
         self._origin = found["rank"], found["world_size"]
-        self.keeps_errors = self._origin == (ranks.own, ranks.size)
+        self.keeps_errors = self._origin == ranks.here
 
     def misfit(self, problem: str) -> ValueError:
         return ValueError(f"{self._ranks.owner}: the saved state {problem}")
