@@ -29,12 +29,7 @@ class SignArguments : public Arguments {
   View state(const char* name, const View& view, int64_t count, bool written = true) {
     singles(name, view, written);
     size(name, view, count);
-    View flat = merged(view);
-    if (count > 1 && !is_flat(flat)) {
-      reject(name, " must be in row-major order without gaps, got byte strides ",
-             view.byte_strides);
-    }
-    return flat;
+    return flat(name, view);
   }
 
   // `count` signs lie in all rows together, or else in each.
@@ -65,7 +60,8 @@ class SignArguments : public Arguments {
 
   View carry(const Carry& carry, bool written = true) {
     state("carry.scale", carry.scale, 1, written);
-    return state("carry.values", carry.values, carry.values.size(), written);
+    singles("carry.values", carry.values, written);
+    return flat("carry.values", carry.values);
   }
 
   void fits(const char* name, const View& view, const View& carried) const {
@@ -73,8 +69,12 @@ class SignArguments : public Arguments {
     reject(name, " has ", view.size(), " elements, but the carried error has ", carried.size());
   }
 
-  Compression compression(const Carry& given, const Signs& out) {
+  // `source` is the array that is compressed, if there is one.
+  Compression compression(const Carry& given, const Signs& out, const char* name = nullptr,
+                          const View* source = nullptr) {
+    if (source != nullptr) values(name, *source, false);
     const View carried = carry(given);
+    if (source != nullptr) fits(name, *source, carried);
     return {carried, given.scale.data, signs(out, carried.size(), true, true)};
   }
 
@@ -101,6 +101,15 @@ class SignArguments : public Arguments {
     const View* view;
     bool written;
   };
+
+  View flat(const char* name, const View& view) const {
+    View run = merged(view);
+    if (view.size() > 1 && !is_flat(run)) {
+      reject(name, " must be in row-major order without gaps, got byte strides ",
+             view.byte_strides);
+    }
+    return run;
+  }
 
   void use(const char* name, const View& view, bool written) {
     if (written && overlaps_itself(view)) reject(name, " has elements that share memory");
@@ -144,9 +153,7 @@ float largest_of(DType dtype) {
 
 void compress_signs(const View& x, const Carry& carry, const Signs& out, const Context& context) {
   SignArguments arguments("compress_signs");
-  arguments.values("x", x, false);
-  arguments.fits("x", x, carry.values);
-  const Compression compression = arguments.compression(carry, out);
+  const Compression compression = arguments.compression(carry, out, "x", &x);
   compress(arguments, carry, out, context,
            [&](Operation& operation) { return CompressTask{narrowed(operation, x), compression}; });
 }
@@ -195,10 +202,8 @@ void expand_signs(const Signs& signs, const View& out, const Context& context) {
 void compress_momentum(const View& grad, const FrozenAdam& adam, const Carry& carry,
                        const Signs& out, const Context& context) {
   SignArguments arguments("compress_momentum");
-  arguments.values("grad", grad, false);
-  arguments.fits("grad", grad, carry.values);
+  const Compression compression = arguments.compression(carry, out, "grad", &grad);
   const Moments moments = arguments.moments(adam, grad.size());
-  const Compression compression = arguments.compression(carry, out);
   compress(arguments, carry, out, context, [&](Operation& operation) {
     return MomentumTask{narrowed(operation, grad), moments, compression};
   });

@@ -212,6 +212,47 @@ onepass_status call_signs(Arrays& a, const onepass_context* context) {
                                : onepass_unpack_signs(bits, any_number(), a.out(shape), context);
 }
 
+// Rows with `count` signs each, and at times room to spare.
+onepass_signs any_signs(Arrays& a, int64_t rows, int64_t count) {
+  const int64_t bytes = ceil_div(count, 8) + pick(std::array{0, 0, 1, 9});
+  const Numbers shape = rows == 1 && random_int(0, 1) == 0 ? Numbers{bytes} : Numbers{rows, bytes};
+  return {a.make(DType::uint8, shape, {}, true), a.make(DType::float32, {rows})};
+}
+
+template <class T>
+const T* rarely_null(const T& value) {
+  return rarely() ? nullptr : &value;
+}
+
+onepass_status call_compression(Arrays& a, const onepass_context* context) {
+  const Numbers shape = any_shape();
+  const int64_t count = size_of_shape(shape), rows = rarely() ? 0 : random_int(1, 5);
+  const auto state = [&] { return a.make(DType::float32, shape, {}, true); };
+  const onepass_frozen_adam adam{state(),      state(),      any_number(), any_number(), 0.9,
+                                 any_number(), any_number(), usually(3),   usually(4)};
+  const onepass_signs whole = any_signs(a, rows, ceil_div(count, std::max<int64_t>(rows, 1)));
+  const DLTensor* const scale = a.make(DType::float32, {});
+  const onepass_carry carry{state(), scale};
+  switch (random_int(0, 5)) {
+    case 0:
+      return onepass_compress_signs(a.out(shape), rarely_null(carry), rarely_null(whole), context);
+    case 1: return onepass_carried_error(rarely_null(carry), a.out(shape), context);
+    case 2: {
+      const onepass_signs each = any_signs(a, random_int(1, 5), count);
+      return onepass_average_signs(rarely() ? &whole : rarely_null(each),
+                                   random_int(0, 1) == 0 ? adam.exp_avg_sq : nullptr, &carry,
+                                   &whole, context);
+    }
+    case 3: return onepass_expand_signs(rarely_null(whole), a.out(shape), context);
+    case 4:
+      return onepass_compress_momentum(a.out(shape), rarely_null(adam), &carry, &whole, context);
+    default:
+      return onepass_apply_momentum(&whole, rarely_null(adam),
+                                    rarely() ? adam.exp_avg : a.make(DType::float32, shape),
+                                    context);
+  }
+}
+
 onepass_status call_elementwise(Arrays& a, const onepass_context* context) {
   const Numbers shape = any_shape(),
                 tail(shape.begin() + random_int(0, std::ssize(shape)), shape.end());
@@ -262,7 +303,7 @@ TEST_CASE("C: odd shapes, strides, pointers and indices give a result or a statu
   generator().seed(1);
   for (const Call& call :
        std::initializer_list<Call>{call_logsumexp, call_tokens, call_segments, call_sparse,
-                                   call_signs, call_elementwise, call_adam}) {
+                                   call_signs, call_elementwise, call_adam, call_compression}) {
     std::map<bool, int64_t> succeeded;
     for (int64_t round = 0; round < rounds; ++round) {
       Arrays arrays;
