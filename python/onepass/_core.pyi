@@ -191,8 +191,20 @@ def compress_momentum(
 def apply_momentum(
     signs: _Pair, moments: _Pair, options: tuple[float, ...], weight: Any
 ) -> None: ...
-def all_finite(arrays: list[Any]) -> bool: ...
+def all_finite(arrays: Sequence[Any]) -> bool: ...
 
-# An entry is (name, weight, grad, master or None, exp_avg, exp_avg_sq, step, checksum, options),
-# and its options are the fields of AdamOptions.
-def adam_step(entries: list[tuple[Any, ...]], only_check: bool = False) -> list[int]: ...
+# The first five have an item for each parameter, and its options are the fields of AdamOptions but
+# grad_scale. `states` and `checksums` have the parameters as keys, and the call updates both.
+# It returns the places of the parameters whose states are not ready, and with any, does nothing.
+def adam_step(
+    names: list[str],
+    parameters: list[Any],
+    weights: list[Any],
+    grads: list[Any],
+    options: list[tuple[Any, ...]],
+    states: dict[Any, dict[str, Any]],
+    checksums: dict[Any, int],
+    grad_scale: float,
+    only_check: bool,
+    /,
+) -> list[int]: ...

@@ -44,6 +44,7 @@ void refuse_capture(const Operation& operation) {
 class Update {
  public:
   Update(Operation& operation, std::span<AdamParameter> all) : operation_(operation) {
+    errands_.reserve(all.size());
     for (AdamParameter& parameter : all) {
       if (parameter.weight.size() == 0) continue;
       const Dims order = order_of(parameter.exp_avg);

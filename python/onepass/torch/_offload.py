@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import Parameter
 from torch.optim.optimizer import ParamsT
 
 from .. import _core
@@ -14,13 +15,17 @@ from ._offload_state import NAME
 
 
 class _Due(NamedTuple):
-    """A parameter that has a gradient."""
+    """The parameters on one device that have gradients.
 
-    name: str
-    parameter: torch.Tensor
-    weight: torch.Tensor
-    grad: torch.Tensor
-    group: Group
+    It has a column for each fact, because an object for each parameter would cost more time than
+    the update of a small one.
+    """
+
+    names: list[str]
+    parameters: list[torch.Tensor]
+    weights: list[torch.Tensor]
+    grads: list[torch.Tensor]
+    options: list[tuple[Any, ...]]
 
 
 class OffloadAdamW(ScaledOptimizer):
@@ -90,57 +95,52 @@ class OffloadAdamW(ScaledOptimizer):
         if not self.overflowed:
             self._update(by_device, 1.0 if scale is None else float(scale))
 
-    def _due(self) -> list[list[_Due]]:
-        by_device = defaultdict(list)
+    def _due(self) -> list[_Due]:
+        by_device: dict[int, _Due] = defaultdict(lambda: _Due([], [], [], [], []))
+        options = {id(group): stored.options_of(group) for group in self.param_groups}
         for name, parameter, group in named(self.param_groups):
             if (grad := parameter.grad) is None:
                 continue
             if grad.layout != torch.strided:
                 raise TypeError(f"{NAME}: {name} has a sparse gradient, which is not supported")
             stored.check_parameter(name, parameter)
-            weight = local(parameter)
-            by_device[weight.device].append(
-                _Due(name, parameter, weight, local(grad, parameter), group)
-            )
+            weight = parameter
+            if type(parameter) is not Parameter and is_sharded(parameter):
+                weight, grad = local(parameter), local(grad, parameter)
+            names, parameters, weights, grads, own_options = by_device[weight.get_device()]
+            names.append(name)
+            parameters.append(parameter)
+            weights.append(weight)
+            grads.append(grad)
+            own_options.append(options[id(group)])
         return list(by_device.values())
 
-    def _overflows(self, by_device: list[list[_Due]]) -> bool:
-        if not any(due.grad.dtype == torch.float16 for each in by_device for due in each):
+    def _overflows(self, by_device: list[_Due]) -> bool:
+        if torch.float16 not in {grad.dtype for due in by_device for grad in due.grads}:
             return False
-        finite = all(_core.all_finite([due.grad for due in each]) for each in by_device)
-        return on_any_rank(not finite, (due.parameter for each in by_device for due in each))
+        finite = all(_core.all_finite(due.grads) for due in by_device)
+        return on_any_rank(not finite, (each for due in by_device for each in due.parameters))
 
-    def _states(self, dues: list[_Due]) -> dict[torch.Tensor, stored.State]:
-        """New states for the parameters whose own are not ready."""
-        pairs = {
-            due.parameter: (due.weight, state)
-            for due in dues
-            if not stored.is_ready(due.weight, state := self.state.get(due.parameter, {}))
-        }
-        if not pairs:
-            return {}
-        for parameter in pairs:
-            self._checksums.pop(parameter, None)
-        return dict(zip(pairs, stored.on_host(list(pairs.values())), strict=True))
+    def _update(self, by_device: list[_Due], scale: float) -> None:
+        def step(due: _Due, states: dict[Any, stored.State], only_check: bool) -> list[int]:
+            return _core.adam_step(*due, states, self._checksums, scale, only_check)
 
-    def _update(self, by_device: list[list[_Due]], scale: float) -> None:
-        options = {id(group): stored.options_of(group, scale) for group in self.param_groups}
-        new = self._states([due for each in by_device for due in each])
-
-        def entry(due: _Due) -> tuple[Any, ...]:
-            state = new.get(due.parameter) or self.state[due.parameter]
-            arrays = state.get("master"), state["exp_avg"], state["exp_avg_sq"], state["step"]
-            checksum = self._checksums.pop(due.parameter, 0)
-            return due.name, due.weight, due.grad, *arrays, checksum, options[id(due.group)]
-
-        calls = [list(map(entry, each)) for each in by_device]
-        if new or len(calls) > 1:
-            for entries in calls:
-                _core.adam_step(entries, only_check=True)
-        self.state.update(new)
-        for each, entries in zip(by_device, calls, strict=True):
-            parameters = (due.parameter for due in each)
-            self._checksums.update(zip(parameters, _core.adam_step(entries), strict=True))
+        # A single call checks all before it writes. Otherwise all calls are rehearsed first.
+        if len(by_device) == 1 and not step(by_device[0], self.state, only_check=False):
+            return
+        if unready := {
+            due.parameters[i]: (due.weights[i], self.state.get(due.parameters[i], {}))
+            for due in by_device
+            for i in step(due, self.state, only_check=True)
+        }:
+            new = dict(zip(unready, stored.on_host(list(unready.values())), strict=True))
+            for due in by_device:
+                step(due, {**self.state, **new}, only_check=True)
+            for parameter in new:
+                self._checksums.pop(parameter, None)
+            self.state.update(new)
+        for due in by_device:
+            step(due, self.state, only_check=False)
 
     def state_dict(self) -> dict[str, Any]:
         """As AdamW's, with `master` beside the moments. The state of a DTensor is DTensors."""

@@ -30,11 +30,11 @@ def _check_supported(group: Group) -> None:
             raise ValueError(f"{NAME}: {option}=True is not supported")
 
 
-def options_of(group: Group, grad_scale: float = 1.0) -> tuple[Any, ...]:
+def options_of(group: Group) -> tuple[Any, ...]:
     """The group's options, checked, as the step takes them."""
     _check_supported(group)
     coupled = not group["decoupled_weight_decay"]
-    return *adam_numbers(NAME, group), grad_scale, coupled, bool(group["maximize"])
+    return *adam_numbers(NAME, group), coupled, bool(group["maximize"])
 
 
 def admit(options: Group) -> None:
@@ -44,15 +44,6 @@ def admit(options: Group) -> None:
 
 def _needs_master(weight: torch.Tensor) -> bool:
     return weight.dtype != torch.float32 or not weight.is_cpu
-
-
-def is_ready(weight: torch.Tensor, state: State) -> bool:
-    """Not so before the first step, or once a model or its framework has moved something."""
-    return (
-        "exp_avg" in state
-        and state["exp_avg"].is_cpu
-        and ("master" in state or not _needs_master(weight))
-    )
 
 
 def on_host(pairs: list[tuple[torch.Tensor, State]]) -> list[State]:

@@ -23,7 +23,7 @@ void check_arrays(Arguments& arguments, const AdamParameter& parameter) {
   }
   arguments.shape("grad", parameter.grad, weight.shape);
   if (overlaps_itself(weight)) arguments.reject("weight has elements that share memory");
-  if (!parameter.master && (weight.dtype != DType::float32 || weight.device != Device{}))
+  if (!parameter.master && needs_master(weight))
     arguments.reject("a ", weight.dtype, " weight on ", weight.device, " needs a master");
   Arguments state(step_name);
   for (const auto& [name, view] : {std::pair("exp_avg", &parameter.exp_avg),
@@ -51,6 +51,7 @@ void check_apart(std::span<const AdamParameter> parameters) {
     size_t parameter;
   };
   std::vector<Use> uses;
+  uses.reserve(5 * parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     const AdamParameter& own = parameters[i];
     if (own.weight.size() == 0) continue;

@@ -9,6 +9,10 @@ namespace onepass {
 // The axes as they lie in memory.
 inline Dims order_of(const View& view) { return by_falling_stride(view, all_axes(view.rank())); }
 
+inline bool needs_master(const View& weight) {
+  return weight.dtype != DType::float32 || weight.device != Device{};
+}
+
 // The device of the result is that of the weights.
 Arguments check_parameters(std::span<const AdamParameter> parameters);
 
