@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from .. import _core
 from . import _offload_state as stored
-from ._adam import Group, ScaledOptimizer, named
+from ._adam import ScaledOptimizer, named
 from ._distributed import is_sharded, local, on_any_rank, sharded_like
 from ._offload_state import NAME
 

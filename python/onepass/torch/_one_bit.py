@@ -1,6 +1,5 @@
 """The 1-bit all-reduce: of one tensor, and as a hook of DistributedDataParallel."""
 
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,6 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
-from .. import _core
 from .._elementwise import divide
 from .._frameworks import FLOATS, dtype_name
 from ._distributed import is_sharded
@@ -22,14 +20,12 @@ from ._exchange import (
     checked_steps,
     drop_unless_finite,
     largest_scale,
-    sent,
 )
+from ._one_bit_round import Round, Transfer
 from ._one_bit_saved import Saved, header
 
 # Compressed gradients cost the most loss early in training, while they change fast.
 _HOOK_WARMUP_STEPS = 400
-# A gradient this many times as large as the last is not carried on, where clipping cannot reach.
-_SPIKE = 10
 
 
 def _moved(carries: Carries, device: torch.device) -> Carries:
@@ -58,7 +54,7 @@ class OneBitState:
     def _forget_use(self, level: Tensor | None = None) -> None:
         self._places: dict[Any, int] = {}
         self._exchanges: dict[int, tuple[list[int], Exchange]] = {}
-        self._round = _Round(level)
+        self._round = Round(level)
         self._is_agreed = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,7 +99,7 @@ class OneBitState:
             carries = [_moved(own, device) for own in carries]
             carries = carries or [ranks.new_carries(size, device) for size in self._sizes()]
         self._carries, self._origin = carries, ranks.here
-        self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, _Round(level)
+        self.steps, self.warmup_steps, self._round = saved.steps, warmup_steps, Round(level)
         self._is_agreed = False
 
     def _sizes(self) -> list[int]:
@@ -144,83 +140,14 @@ class OneBitState:
             self._places.update(zip(keys, places, strict=True))
         return places
 
-    def _start(self, slot: int, places: list[int], tensors: Sequence[Tensor]) -> "_Transfer":
+    def _start(self, slot: int, places: list[int], tensors: Sequence[Tensor]) -> Transfer:
         if slot not in self._exchanges or self._exchanges[slot][0] != places:
             sizes = [tensor.numel() for tensor in tensors]
             self._exchanges[slot] = places, Exchange(self._ranks, sizes, tensors[0].device)
-        return _Transfer(self._exchanges[slot][1], [self._carries[i] for i in places], tensors)
+        return Transfer(self._exchanges[slot][1], [self._carries[i] for i in places], tensors)
 
     def _warmup(self, default: int) -> int:
         return default if self.warmup_steps is None else self.warmup_steps
-
-
-class _Transfer:
-    """Some tensors, compressed, and then on their way."""
-
-    def __init__(
-        self, exchange: Exchange, carries: list[Carries], tensors: Sequence[Tensor]
-    ) -> None:
-        self.exchange, self.carries, self._tensors = exchange, carries, tensors
-        for tensor, own, signs in zip(tensors, carries, exchange.signs, strict=True):
-            _core.compress_signs(tensor, sent(own), signs)
-
-    def average(self) -> None:
-        self.exchange.average(self.carries)
-
-    def finish(self) -> None:
-        self.exchange.wait()
-        for tensor, signs in zip(self._tensors, self.exchange.signs, strict=True):
-            _core.expand_signs(signs, tensor)
-        self._tensors = ()
-
-
-class _Round:
-    """The buckets of one backward pass.
-
-    Ranks must start collectives in one order, which callbacks on the group's threads would not
-    keep. So a bucket's all-gather starts when the next bucket arrives, and the last finishes all.
-    """
-
-    def __init__(self, level: Tensor | None) -> None:
-        # How large gradients have been of late: before this pass, and with it.
-        self._level_before = self.level = level
-        self.last_index = sys.maxsize  # Also after the last bucket, so that the next starts a pass.
-        self.parameters: set[Tensor] = set()
-        self.is_first = False
-        self._started: list[_Transfer] = []
-        self._due: list[tuple[_Transfer, torch.futures.Future[Tensor], Tensor]] = []
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._due
-
-    def add(self, transfer: _Transfer, buffer: Tensor) -> torch.futures.Future[Tensor]:
-        if self._due:
-            self._due[-1][0].average()
-        # Only now, so that the order is the same on a rank that has called `finish` in between.
-        transfer.exchange.scatter()
-        future: torch.futures.Future[Tensor]
-        future = torch.futures.Future(devices=None if buffer.is_cpu else [buffer.device])
-        self._started.append(transfer)
-        self._due.append((transfer, future, buffer))
-        return future
-
-    def finish(self) -> None:
-        due, self._due = self._due, []
-        if not due:
-            return
-        due[-1][0].average()
-        for transfer, future, buffer in due:
-            transfer.finish()
-            future.set_result(buffer)
-        size = largest_scale([transfer.exchange for transfer in self._started])
-        before = (
-            size.new_zeros(()) if self._level_before is None else self._level_before.to(size.device)
-        )
-        limit = torch.where(before > 0, _SPIKE * before, math.inf)
-        self.level = torch.where(size.isfinite(), size.minimum(limit), before)
-        carries = [own for transfer in self._started for own in transfer.carries]
-        drop_unless_finite(size.masked_fill(size > limit, math.nan), carries)
 
 
 def _check(function: str, name: str, tensor: Any, state: Any) -> None:
@@ -279,7 +206,7 @@ def one_bit_hook(state: OneBitState, bucket: GradBucket) -> torch.futures.Future
     # pass of a static graph, all buckets have the index 0.
     parameters, current = bucket.parameters(), state._round
     if bucket.index() < current.last_index or current.parameters.intersection(parameters):
-        current = _Round(current.level)
+        current = Round(current.level)
         current.is_first = not state._carries
     gradients, warmup = bucket.gradients(), state._warmup(_HOOK_WARMUP_STEPS)
     places = state._locate(function, parameters, gradients, warmup, current.is_first)
