@@ -76,11 +76,15 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "kinds(*words): only kinds whose name holds one of the words"
     )
-    config.addinivalue_line("markers", "large: needs 10 GB of memory; run with --large")
+    config.addinivalue_line("markers", "large: needs 10 GB, or 20 on a GPU; run with --large")
+    config.addinivalue_line(
+        "markers", "huge(word=''): needs 64 GB on kinds whose name holds the word; add --huge"
+    )
 
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also test arrays of over 2**32 elements")
+    parser.addoption("--huge", action="store_true", help="with --large, those that need 64 GB too")
 
 
 def pytest_generate_tests(metafunc):
@@ -94,8 +98,12 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
-        has_kind = getattr(getattr(item, "callspec", None), "params", {}).get("kind", True)
-        return has_kind and (config.getoption("--large") or not item.get_closest_marker("large"))
+        kind = getattr(getattr(item, "callspec", None), "params", {}).get("kind", "")
+        return kind is not None and all(
+            config.getoption(f"--{name}") or not all(word in kind for word in marker.args)
+            for name in ("large", "huge")
+            for marker in item.iter_markers(name)
+        )
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)

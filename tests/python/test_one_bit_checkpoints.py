@@ -1,4 +1,4 @@
-"""Pickles of the 1-bit methods, and released checkpoints. The check_* functions run on every rank."""
+"""Pickles and released checkpoints. The functions named check_* run on every rank."""
 
 import contextlib
 import copy

@@ -1,5 +1,7 @@
-"""Every family under many threads, in forked workers, for a long time, and out of memory."""
+"""Every family under many threads, in forked workers, for long, at scale and out of memory."""
 
+import ctypes
+import re
 import resource
 import subprocess
 import sys
@@ -23,6 +25,7 @@ def calls_on(x, index):
         lambda: op.token_logprobs(x, index),
         lambda: op.segment_softmax(x, index=index),
         lambda: op.unpack_signs(op.pack_signs(x)),
+        lambda: op.SignCompressor().compress(x)[0],
         lambda: op.cast(x, "float16"),
         lambda: op.add(x, 1.0),
         lambda: CHAIN(x, x),
@@ -88,6 +91,38 @@ def test_a_million_calls_leave_the_memory_flat(kind):
     before, after = state_after(5000), state_after(100_000)
     assert after[0] - before[0] < 1 << 20
     assert after[1:] == before[1:]
+
+
+def peak_bytes(call, device):
+    """What a call needs beyond what was there: results, scratch and all else."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    ctypes.CDLL(None).malloc_trim(0)  # Else the call could reuse pages unseen.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = memory_bytes(1)
+    call()
+    return (
+        1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) - before
+    )
+
+
+@pytest.mark.kinds("torch")
+def test_memory_grows_no_faster_than_the_job(kind):
+    def peaks(rows):
+        """As multiples of the input."""
+        x = torch.ones(rows, 401, device=kind.device)
+        index = torch.arange(rows, device=kind.device) % 9
+        calls = [*calls_on(x, index), lambda: stepped(x)]
+        return np.array([peak_bytes(call, kind.device) / x.nbytes for call in calls])
+
+    peaks(5000)  # Starts the threads, and loads the code.
+    usual, tenfold = peaks(5000), peaks(50_000)
+    assert tenfold.max() > 0.9, "the results themselves must show"
+    # Half of the input allows for huge pages, and for the kernel's lazy count of pages.
+    np.testing.assert_array_less(tenfold, usual + 0.5)
 
 
 def test_running_out_of_host_memory():
