@@ -19,11 +19,15 @@ from onepass.torch import OffloadAdamW
 Parameters = list[torch.nn.Parameter]
 # Width, inner width and layers.
 MODELS = {"20M": (256, 688, 4), "250M": (1024, 2816, 14), "2B": (2048, 5632, 36)}
+# Parameters of 10 elements, on which only the fixed costs show.
+SMALL = {"one": 1, "many": 300}
 
 
 def shapes_of(model: str) -> list[tuple[int, ...]]:
     if model == "lora":  # Adapters of rank 16 on 7 matrices in each of 32 layers.
         return [(16, 4096), (4096, 16)] * 7 * 32
+    if model in SMALL:
+        return [(10,)] * SMALL[model]
     width, inner, layers = MODELS[model]
     layer = [*[(width, width)] * 4, (inner, width), (inner, width), (width, inner), *[(width,)] * 2]
     return [(32000, width), *layer * layers, (width,), (32000, width)]
@@ -66,7 +70,7 @@ def seconds_per_step(make: Callable[[Parameters], Step], grads: list[Any], steps
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=[*MODELS, "lora"])
+    parser.add_argument("model", choices=[*MODELS, "lora", *SMALL])
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--steps", type=int, default=7)
@@ -79,13 +83,13 @@ def main() -> None:
     least_bytes = count * bytes_per_parameter(options.dtype, options.device)
     host = open_library("torch", "cpu", threads)
     floor = least_bytes / copy_bandwidth(host, 1 << 30, threads, 0.1)
-    print(f"{count / 1e6:.0f} million {options.dtype} on {options.device}, {threads} threads")
+    print(f"{count:,} {options.dtype} on {options.device}, {threads} threads")
     ours = None
     for name, make in contenders(options.device, dtype).items():
         seconds = seconds_per_step(make, grads, options.steps)
         ours = ours or seconds
         shares = f"{seconds / ours:5.2f}x {floor / seconds:4.0%} of the floor"
-        print(f"{name:<26} {seconds * 1e3:8.1f} ms {shares}")
+        print(f"{name:<26} {seconds * 1e3:9.3f} ms {shares}")
         gc.collect()
 
 

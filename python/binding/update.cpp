@@ -92,13 +92,14 @@ nb::list py_adam_step(const nb::list& names, const nb::list& parameters, const n
     own.grad = frame.input("grad", grads[i]);
     if (i > 0) frame.next_result();
     own.weight = frame.given_result(weights[i]);
-    own.options = parse_options(options[i], grad_scale);
+    const bool same_group = i > 0 && options[i].is(options[i - 1]);
+    own.options = same_group ? all[i - 1].options : parse_options(options[i], grad_scale);
     counters[i] = read_state(frame, keys, states.get(nb::object(parameters[i]), nb::none()), own);
     if (counters[i] == nullptr) unready.append(i);
   }
-  if (all.empty() || unready.size() > 0) return unready;
+  if (all.empty() || !unready.empty()) return unready;
   // A call that fails halfway must leave no checksum standing.
-  for (size_t i = 0; i < all.size() && !only_check && checksums.size() > 0; ++i)
+  for (size_t i = 0; i < all.size() && !only_check && !checksums.empty(); ++i)
     all[i].checksum = nb::cast<uint64_t>(checksums.attr("pop")(parameters[i], 0));
   frame.run_unlocked([&](Context context) {
     size_t scratch = 0;
