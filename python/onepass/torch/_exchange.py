@@ -21,7 +21,7 @@ from ._shards import name_of
 # averages.
 Carries = dict[str, Tensor]
 Pair = tuple[Tensor, Tensor]
-# The rank and the world size that errors were made for. Pickles of release 0.1.0 do not have it.
+# The rank and the world size that errors were made for. Older pickles do not have it.
 Origin = tuple[int, int]
 
 _SCALES = ("sent_scale", "owned_scale")
