@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +14,17 @@ from torch.optim.optimizer import ParamsT
 from .. import _core
 from .._elementwise import add, divide, subtract
 from .._fuse import fuse
-from ._adam import DTYPES, MOMENTS, adam_numbers, admit_numbers, named
+from ._adam import DTYPES, MOMENTS, ScaledOptimizer, adam_numbers, admit_numbers, named
 from ._distributed import is_sharded
-from ._exchange import Exchange, Ranks, checked_steps, drop_unless_finite, largest_scale, sent
+from ._exchange import (
+    Exchange,
+    Origin,
+    Ranks,
+    checked_steps,
+    drop_unless_finite,
+    largest_scale,
+    sent,
+)
 from ._one_bit_saved import Saved, header
 
 NAME = "OneBitAdam"
@@ -64,16 +72,16 @@ class _Trained(NamedTuple):
         subtract(remainder, self.weight, out=remainder)
 
 
-class OneBitAdam(torch.optim.Optimizer):
+class OneBitAdam(ScaledOptimizer):
     """1-bit Adam (Tang et al., 2021), for a model that is not wrapped in DistributedDataParallel.
 
     The first `warmup_steps` steps are those of AdamW on the ranks' mean gradient. From then on the
     variance is frozen and the momentum is compressed. The first step copies rank 0's weights to the
     others. A gradient of None counts as zeros, and a step with one that is not finite is skipped on
-    all ranks. Each rank saves and loads its own state.
+    all ranks. All ranks call `step` together, and each saves and loads its own state.
     """
 
-    _step_supports_amp_scaling = True  # Else GradScaler would skip the step on some ranks only.
+    _origin: Origin | None = None
 
     def __init__(
         self,
@@ -103,10 +111,13 @@ class OneBitAdam(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         own = {key: vars(self)[key] for key in ("_ranks", "warmup_steps", "steps")}
-        return {**super().__getstate__(), **own, "_layout": None, "_exchange": None}
+        own |= {"_origin": self._origin, "_layout": None, "_exchange": None}
+        return super().__getstate__() | own
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), **header(self._ranks, self.steps, self.warmup_steps)}
+        return super().state_dict() | header(
+            self._ranks, self._origin, self.steps, self.warmup_steps
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """From another rank or world size, it resets the carried errors and warns."""
@@ -135,18 +146,12 @@ class OneBitAdam(torch.optim.Optimizer):
         super().load_state_dict({"state": {}, "param_groups": groups})
         self.state.update(states)
         self.steps, self.warmup_steps = saved.steps, warmup_steps
-        self._layout = None
+        self._layout, self._origin = None, self._ranks.here
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """All ranks must call it together. Returns what `closure` does."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        with torch.no_grad():
-            if trained := self._trained():
-                update = self._exact_step if self.steps < self.warmup_steps else self._one_bit_step
-                update(trained, getattr(self, "grad_scale", None), getattr(self, "found_inf", None))
-        return loss
+    def _step(self, scale: Any, found_inf: Any) -> None:
+        if trained := self._trained():
+            update = self._exact_step if self.steps < self.warmup_steps else self._one_bit_step
+            update(trained, scale, found_inf)
 
     def _trained(self) -> list[_Trained]:
         """The parameters that require gradients, after all checks."""
@@ -192,7 +197,9 @@ class OneBitAdam(torch.optim.Optimizer):
             if x.device == device and x.layout == torch.strided and not is_sharded(x)
         ]
         roles = [(weight.requires_grad, weight in self.state) for weight in weights]
-        self._ranks.agree(weights, self.steps, self.warmup_steps, roles)
+        has_own = self._ranks.made((x for x in self.state.values() if "sent" in x), self._origin)
+        self._ranks.agree(weights, self.steps, self.warmup_steps, has_own, roles)
+        self._origin = self._ranks.here
         if new := [x.detach() for x in weights if self.steps == 0 or x not in self.state]:
             group: Any = self._ranks.group or dist.group.WORLD
             _broadcast_coalesced(group, new, _BROADCAST_BYTES, 0)
