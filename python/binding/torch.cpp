@@ -64,7 +64,8 @@ class Torch final : public Framework {
 
   bool describe(Argument argument, Array& array, bool /*written*/) const override {
     // The exchange API knows nothing of autograd or of a pending negation.
-    if (array.object.attr(requires_grad_).ptr() == Py_True ||
+    if ((array.object.attr(requires_grad_).ptr() == Py_True &&
+         is_grad_enabled_().ptr() == Py_True) ||
         PyLong_AsLong(nb::object(forward_ad_.attr(current_level_)).ptr()) >= 0) {
       adapter.attr("refuse_gradient")(text(argument.function, ": ", argument.name).c_str(),
                                       array.object);
@@ -199,6 +200,7 @@ class Torch final : public Framework {
   const nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
   const nb::object increment_version_ =
       torch_.attr("autograd").attr("graph").attr("increment_version");
+  const nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
   const nb::object is_tracing_ = torch_.attr("_C").attr("_is_tracing");
   const nb::object count_modes_ = torch_.attr("_C").attr("_len_torch_dispatch_stack");
   const nb::object is_autocast_ = torch_.attr("_C").attr("_is_any_autocast_enabled");

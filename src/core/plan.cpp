@@ -1,7 +1,5 @@
 #include "core/plan.h"
 
-#include <numeric>
-
 #include <cstdlib>
 
 #include "core/layout.h"
@@ -119,21 +117,26 @@ bool runs_across(const RowArray& array) {
 
 int64_t slab_width(const RowTask& task) {
   if (!runs_across(task.x)) return 1;
-  int64_t width = 0;
   for (const RowArray* array : {&task.x, &task.y, &task.out}) {
-    if (array->all.data == nullptr) continue;
     if (array->rows.rank() + array->along.rank() >= max_rank) return 1;
-    width = std::gcd(width, array->rows.shape.back());
   }
-  return std::max<int64_t>(width, 1);
+  const View& rows = task.x.rows;
+  const int64_t step = std::abs(task.x.along.byte_strides.back());
+  int64_t width = rows.shape.back();
+  for (int axis = rows.rank() - 2; axis >= 0 && std::abs(rows.byte_strides[axis]) < step; --axis)
+    width *= rows.shape[axis];
+  return width;
 }
 
 View as_slabs(const RowArray& array, int64_t width) {
   if (width == 1 || array.all.data == nullptr) return array.all;
-  View outer = array.rows, columns = select_axes(outer, {outer.rank() - 1});
+  // The columns are the last axes of the rows, the first of them perhaps only in part.
+  int cut = array.rows.rank() - 1;
+  for (; width > array.rows.shape[cut]; --cut) width /= array.rows.shape[cut];
+  View outer = select_axes(array.rows, all_axes(cut + 1)), columns = drop_axes(array.rows, cut);
   outer.shape.back() /= width;
   outer.byte_strides.back() *= width;
-  columns.shape = {width};
+  columns.shape[0] = width;
   return join_axes({{&outer, 0}, {&array.along, 0}, {&columns, 0}});
 }
 

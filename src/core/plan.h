@@ -37,7 +37,7 @@ LogsumexpTask plan_reduction(View x, uint32_t reduced, const View& out);
 
 // Whether neighbouring rows are nearer in memory than a row's elements, which are not adjacent.
 bool runs_across(const RowArray& array);
-// If x does, how many rows in a run all arrays have evenly spaced; else 1.
+// If x does, how many rows lie between two elements of one; else 1.
 int64_t slab_width(const RowTask& task);
 // The array as (outer, length, width), merged.
 View as_slabs(const RowArray& array, int64_t width);

@@ -171,8 +171,8 @@ void set_num_threads(int count) {
   threads.limit = count;
 }
 
-void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction function,
-                const void* body) {
+void run_ranges(const Call& call, int64_t count, int64_t grain, int64_t unit,
+                RangeFunction function, const void* body) {
   if (call.dry || count == 0) return;
   const KeepSubnormals mode;
   if (count < 2 * grain) return function(body, 0, count);
@@ -182,14 +182,15 @@ void run_ranges(const Call& call, int64_t count, int64_t grain, RangeFunction fu
   if (workers <= 1) return function(body, 0, count);
   if (threads.forked || call.has_many_loops) pool = threads.pool;
   Loop loop;
-  loop.step = round_up(ceil_div(count, workers * ranges_per_thread), grain);
+  loop.step = round_up(
+      ceil_div(count, workers * std::min(ranges_per_thread, count / grain / workers)), unit);
   loop.function = function;
   loop.body = body;
   loop.count = static_cast<int>(std::min<int64_t>(workers, most_shares));
-  const int64_t grains = ceil_div(count, grain);
+  const int64_t units = ceil_div(count, unit);
   for (int i = 0; i < loop.count; ++i) {
-    loop.shares[i] = {grains * i / loop.count * grain,
-                      std::min(grains * (i + 1) / loop.count * grain, count)};
+    loop.shares[i] = {units * i / loop.count * unit,
+                      std::min(units * (i + 1) / loop.count * unit, count)};
   }
   pool->run(static_cast<int>(workers), &Loop::work, &loop);
 }

@@ -120,7 +120,7 @@ HWY_INLINE void fetch(const ChainRun& run, int place, int64_t position) {
   const bool as_is = source.dtype == dtype_of<F>();
   const int64_t size = as_is ? sizeof(F) : size_of(source.dtype);
   const std::byte* const at = source.data + (source.repeats ? 0 : position * size);
-  if (!source.repeats && run.from_memory) prefetch_beyond(at, elements<F>() * size);
+  if (!source.cached) prefetch_beyond(at, elements<F>() * size);
   run.places[place] = at;
   if (as_is && !run.copies_inputs) return;
   std::byte* const slot = run.slots[place].bytes;

@@ -16,7 +16,6 @@ struct ChainRun {
   Slot* slots = nullptr;
   const std::byte** places = nullptr;  // Where each slot is read: at first, in `slots`.
   bool copies_inputs = false;  // Needed if a result overwrites one that is still to be read.
-  bool from_memory = false;    // Whether the inputs are too large for the caches.
 };
 
 // Takes whole steps of at most step_elements, until it has taken `count`.

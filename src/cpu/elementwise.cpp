@@ -13,7 +13,8 @@ namespace {
 // Presents one input, however it is laid out or broadcast, as runs.
 class Loader {
  public:
-  Loader(const MapInput& input, DType precision) : view_(input.array), precision_(precision) {
+  Loader(const MapInput& input, DType precision, bool cached)
+      : view_(input.array), precision_(precision), cached_(cached) {
     constant_ = view_.data == nullptr || view_.size() == 1 ||
                 (view_.rank() == 1 && view_.byte_strides[0] == 0);
     if (constant_)
@@ -30,7 +31,7 @@ class Loader {
   Source load(int64_t position, int64_t count) {
     if (constant_) return {staging_.bytes, precision_, true};
     if (count >= step_elements && adjacent_from(view_, position) > 0) {
-      return {address_of(view_, position), view_.dtype};
+      return {address_of(view_, position), view_.dtype, false, cached_};
     }
     if (adjacent_from(view_, position, 0) > 0) {
       gather(view_, position, std::min(count, step_elements), padded(count));
@@ -56,6 +57,7 @@ class Loader {
   Staging staging_;
   const View& view_;
   DType precision_;
+  bool cached_;
   bool constant_;
 };
 
@@ -63,11 +65,12 @@ class Loader {
 struct Operands {
   std::span<const MapInput> inputs;
   std::span<const View> outs;
+  bool cached;
 };
 
-void map_range(const MapTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
-  Loader a(operands.inputs[0], task.precision);
-  Loader b(operands.inputs[1], task.precision);
+void map_staged(const MapTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
+  Loader a(operands.inputs[0], task.precision, operands.cached);
+  Loader b(operands.inputs[1], task.precision, operands.cached);
   produce_runs(
       operands.outs[0], begin, end, stream,
       [&](int64_t position) { return std::min(a.limit(position), b.limit(position)); },
@@ -75,6 +78,63 @@ void map_range(const MapTask& task, Operands operands, int64_t begin, int64_t en
         map_steps(task.formula, task.precision, a.load(position, count), b.load(position, count),
                   sink, round_up(count, step_elements));
       });
+}
+
+// The length of the rows that map_rows can take where they lie, or 0.
+int64_t native_columns(const MapTask& task, Operands operands) {
+  int64_t columns = largest<int64_t>;
+  for (const View* view :
+       {&operands.outs[0], &operands.inputs[0].array, &operands.inputs[1].array}) {
+    if (view->data == nullptr) continue;
+    const int64_t stride = view->byte_strides.back();
+    if (!is_native(task.formula, task.precision, view->dtype) ||
+        (stride != 0 && stride != size_of(view->dtype)))
+      return 0;
+    columns = std::min(columns, view->shape.back());
+  }
+  return columns >= least_columns ? columns : 0;
+}
+
+// Takes as many whole rows at a time as all operands have evenly spaced.
+void map_natively(const MapTask& task, Operands operands, int64_t columns, int64_t begin,
+                  int64_t end) {
+  alignas(double) std::byte numbers[2][sizeof(double)];
+  for (int64_t count = 0; begin < end; begin += count) {
+    const int64_t column = begin < columns ? begin : begin % columns;
+    const int64_t length = std::min(columns - column, end - begin);
+    int64_t rows = length == columns ? (end - begin) / columns : 1;
+    const auto rows_of = [&](const View& view) {
+      const int axis = view.rank() - (view.shape.back() > columns || view.rank() == 1 ? 1 : 2);
+      const int64_t each = axis == view.rank() - 1 ? columns : 1;
+      if (axis > 0 && rows > 1) {
+        const int64_t all = view.shape[axis] / each;
+        rows = std::min(rows, all - begin / columns % all);
+      }
+      return Source{address_of(view, begin), view.dtype, view.byte_strides.back() == 0,
+                    operands.cached, view.byte_strides[axis] * each};
+    };
+    const auto source = [&](int i) {
+      if (operands.inputs[i].array.data != nullptr) return rows_of(operands.inputs[i].array);
+      with_wide_type(task.precision, [&]<class F>(F) {
+        new (numbers[i]) F(static_cast<F>(operands.inputs[i].number));
+      });
+      return Source{numbers[i], task.precision, true};
+    };
+    const Source a = source(0), b = source(1), out = rows_of(operands.outs[0]);
+    count = rows * length;
+    if (length < least_columns) {
+      map_staged(task, operands, begin, begin + count, false);
+    } else {
+      map_rows(task.formula, task.precision, a, b,
+               {const_cast<std::byte*>(out.data), out.dtype, false, out.down}, rows, length);
+    }
+  }
+}
+
+void map_range(const MapTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
+  const int64_t columns = stream ? 0 : native_columns(task, operands);
+  columns > 0 ? map_natively(task, operands, columns, begin, end)
+              : map_staged(task, operands, begin, end, stream);
 }
 
 bool is_in_place(Operands operands) {
@@ -90,8 +150,6 @@ bool is_in_place(Operands operands) {
 // NOLINTEND(bugprone-macro-parentheses)
 
 void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
-  // Smaller inputs may well be in the second cache, where asking for them ahead only takes time.
-  constexpr int64_t cached_elements = 1 << 16;
   const size_t inputs = operands.inputs.size(), outs = operands.outs.size();
   auto* const loaders = ONEPASS_ON_STACK(Loader, inputs);
   auto* const sources = ONEPASS_ON_STACK(Source, inputs);
@@ -99,16 +157,12 @@ void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t 
   auto* const sinks = ONEPASS_ON_STACK(Sink, outs);
   auto* const slots = ONEPASS_ON_STACK(Slot, task.slots);
   auto* const places = ONEPASS_ON_STACK(const std::byte*, task.slots);
-  for (size_t i = 0; i < inputs; ++i) new (loaders + i) Loader(operands.inputs[i], task.precision);
+  for (size_t i = 0; i < inputs; ++i)
+    new (loaders + i) Loader(operands.inputs[i], task.precision, operands.cached);
   for (size_t i = 0; i < outs; ++i) new (storers + i) Storer(operands.outs[i], stream);
   for (int i = 0; i < task.slots; ++i) places[i] = slots[i].bytes;
-  const ChainRun run{task.program,
-                     {sources, inputs},
-                     sinks,
-                     slots,
-                     places,
-                     outs > 1 && is_in_place(operands),
-                     task.outs[0].size() > cached_elements};
+  const ChainRun run{
+      task.program, {sources, inputs}, sinks, slots, places, outs > 1 && is_in_place(operands)};
   produce_runs(
       std::span(storers, outs), begin, end, stream,
       [&](int64_t position) {
@@ -163,13 +217,15 @@ void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
         if (used < buffers && runs_down(view)) view = turn(view, turned[used++], width + 32);
       });
       for_each_view(inputs, outs, [](View& view) { view = merged(view); });
-      map_range(task, {inputs, outs}, 0, outs[0].size(), stream);
+      map_range(task, {inputs, outs, whole.cached}, 0, outs[0].size(), stream);
     }
   });
 }
 
 // What an element costs, where a plain copy's costs 1.
-int64_t cost_of(const MapTask& task) { return is_long(task.formula) ? 4 : 1; }
+int64_t cost_of(const MapTask& task) {
+  return (is_long(task.formula) ? 4 : 1) * size_of(task.precision) / 4;
+}
 int64_t cost_of(const ChainTask& task) {
   return std::bit_floor(std::min<size_t>(task.program.size(), 8));
 }
@@ -179,15 +235,20 @@ void map_all(Call& call, const Task& task, Operands operands, bool part_of_large
   const auto streams = [&](const View& out) { return worth_streaming(out, part_of_large); };
   const bool stream = std::ranges::all_of(operands.outs, streams) && !is_in_place(operands);
   if (task.crossed) return map_crossed(call, task, operands, stream);
-  parallel_for(call, operands.outs[0].size(), grain_for(cost_of(task)),
-               [&](int64_t begin, int64_t end) { map_range(task, operands, begin, end, stream); });
+  parallel_for(
+      call, operands.outs[0].size(), grain_for(cost_of(task)),
+      [&](int64_t begin, int64_t end) { map_range(task, operands, begin, end, stream); },
+      step_elements);
 }
 
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
-  map_all(call, task, {task.inputs, {&task.out, 1}}, task.part_of_large);
+  map_all(call, task, {task.inputs, {&task.out, 1}, !task.part_of_large && is_cached(task.out)},
+          task.part_of_large);
 }
-void run(Call& call, const ChainTask& task) { map_all(call, task, {task.inputs, task.outs}); }
+void run(Call& call, const ChainTask& task) {
+  map_all(call, task, {task.inputs, task.outs, is_cached(task.outs[0])});
+}
 
 }  // namespace onepass::cpu

@@ -88,22 +88,6 @@ HWY_INLINE uint64_t collect_bits(D d, const MaskAt& mask_at) {
   return word;
 }
 
-// Highway's functions are right for ordinary arguments only.
-template <class V>
-HWY_INLINE V exp_of(V x) {
-  // Just past the overflow, so that larger arguments overflow in the same way.
-  const V limit = splat<V>(sizeof(Lane<V>) == 4 ? 89 : 710);
-  return IfThenElse(IsNaN(x), x, Exp(DFromV<V>(), Min(x, limit)));
-}
-
-template <class V>
-HWY_INLINE V log_of(V x) {
-  const V zero = splat<V>(0);
-  const V top = splat<V>(infinity<double>);
-  const V special = IfThenElse(Eq(x, zero), Neg(top), Or(x, VecFromMask(DFromV<V>(), Lt(x, zero))));
-  return IfThenElse(And(Gt(x, zero), Lt(x, top)), Log(DFromV<V>(), x), special);
-}
-
 template <class V>
 HWY_INLINE V clamp_keeping_nan(V x, V low, V high) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
@@ -161,23 +145,75 @@ HWY_INLINE V tanh_of(V x) {
   }
 }
 
-// log(2^n * (1 + f)) with 1 + f near 1, without the division that a small relative error needs.
+// 2^n * exp(r) with n whole. The fits of (exp(r) - 1 - r) / r^2 leave errors of 7e-9 and 1e-17.
+template <class V>
+HWY_INLINE V exp_of(V x) {
+  using F = Lane<V>;
+  constexpr bool is_single = sizeof(F) == 4;
+  // Just past the underflow and the overflow, which further arguments then meet in the same way.
+  x = clamp_keeping_nan(x, splat<V>(is_single ? -105 : -746), splat<V>(is_single ? 89 : 710));
+  const V rounder = splat<V>(exponent_rounder<F>);
+  const V rounded = MulAdd(x, splat<V>(std::numbers::log2e), rounder);
+  const V n = Sub(rounded, rounder);
+  // ln 2 in two parts, the first so short that its product is exact.
+  V r = NegMulAdd(n, splat<V>(is_single ? 0.693359375 : 0.6931471803691238), x);
+  r = NegMulAdd(n, splat<V>(is_single ? -2.1219444005469057e-4 : 1.9082149292705877e-10), r);
+  const V power =
+      is_single ? polynomial(r, splat<V>(0.00139262249), 0.00836321214, 0.0416665544, 0.166665768,
+                             0.5, 1.0, 1.0)
+                : polynomial(r, splat<V>(2.5100438997155366e-08), 2.762015799026084e-07,
+                             2.7557268347448823e-06, 2.4801521149665657e-05, 0.00019841269863126097,
+                             0.0013888888917307917, 0.008333333333330048, 0.04166666666662394,
+                             0.16666666666666669, 0.5000000000000001, 1.0, 1.0);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return MulByFloorPow2(power, n);
+#else
+  // In two factors, since 2^n itself may be out of range.
+  constexpr int fraction_bits = std::numeric_limits<F>::digits - 1;
+  const V half = MulAdd(n, splat<V>(0.5), rounder);
+  return Mul(Mul(power, shift_bits_left<fraction_bits>(half)),
+             shift_bits_left<fraction_bits>(Sub(rounded, Sub(half, rounder))));
+#endif
+}
+
+// Of x / 2^scaled = 2^n * (1 + f) with 1 + f near 1, for a normal float x. The fit of
+// (log(1 + f) - f) / f^2 leaves an error of 2e-8.
+template <class V>
+HWY_INLINE V log_of_normal(V x, V scaled) {
+  constexpr int32_t root_half = 0x3F3504F3;
+  const DFromV<V> d;
+  const RebindToSigned<decltype(d)> di;
+  const auto n = ShiftRight<23>(Sub(BitCast(di, x), Set(di, root_half)));
+  const V f = Sub(BitCast(d, Sub(BitCast(di, x), ShiftLeft<23>(n))), splat<V>(1));
+  const V fit = polynomial(f, splat<V>(0.0878726543), -0.14159647, 0.148347868, -0.165884885,
+                           0.199720497, -0.250011477, 0.333336706, -0.499999971);
+  return MulAdd(Sub(ConvertTo(d, n), scaled), splat<V>(std::numbers::ln2),
+                MulAdd(Mul(f, f), fit, f));
+}
+
+template <class V>
+HWY_INLINE V log_of(V x) {
+  const V zero = splat<V>(0);
+  const V top = splat<V>(infinity<double>);
+  const V special = IfThenElse(Eq(x, zero), Neg(top), Or(x, VecFromMask(DFromV<V>(), Lt(x, zero))));
+  const auto is_ordinary = And(Gt(x, zero), Lt(x, top));
+  if constexpr (sizeof(Lane<V>) == 8) {
+    return IfThenElse(is_ordinary, Log(DFromV<V>(), x), special);
+  } else {
+    const auto is_tiny = Lt(x, splat<V>(0x1p-126));
+    const V log = log_of_normal(IfThenElse(is_tiny, Mul(x, splat<V>(0x1p24)), x),
+                                IfThenElseZero(is_tiny, splat<V>(24)));
+    return IfThenElse(is_ordinary, log, special);
+  }
+}
+
 template <class V>
 HWY_INLINE V quick_log(V x) {
   if constexpr (sizeof(Lane<V>) == 8) {
     return log_of(x);
   } else {
-    constexpr int32_t root_half = 0x3F3504F3;
-    const DFromV<V> d;
-    const RebindToSigned<decltype(d)> di;
-    const auto n = ShiftRight<23>(Sub(BitCast(di, x), Set(di, root_half)));
-    const V f = Sub(BitCast(d, Sub(BitCast(di, x), ShiftLeft<23>(n))), splat<V>(1));
-    // A fit of log(1 + f) / f; the error of the logarithm is 3e-8.
-    const V fit = polynomial(f, splat<V>(-0.10102254), 0.164199952, -0.173334619, 0.198730457,
-                             -0.249593441, 0.33336182, -0.500006674, 0.999999814);
-    const V log = MulAdd(ConvertTo(d, n), splat<V>(std::numbers::ln2), Mul(f, fit));
-    const V top = splat<V>(infinity<double>);
-    return IfThenElse(Eq(x, splat<V>(0)), Neg(top), IfThenElse(Lt(x, top), log, x));
+    const V zero = splat<V>(0), top = splat<V>(infinity<double>);
+    return IfThenElse(Eq(x, zero), Neg(top), IfThenElse(Lt(x, top), log_of_normal(x, zero), x));
   }
 }
 

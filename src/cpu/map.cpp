@@ -1,4 +1,6 @@
 // Each step converts four vectors as it loads them, applies the formula and converts as it stores.
+// In the caches the branches for that would cost more than a short formula, which has a loop
+// without.
 #include "cpu/map.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -20,12 +22,12 @@ HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
   const int64_t out_step = step * size_of(out.dtype);
   for (int64_t i = 0; i < count; i += step) {
     Vec<Tag<F>> a0, a1, a2, a3;
-    prefetch_beyond(a.data, a_step);
+    if (!a.cached) prefetch_beyond(a.data, a_step);
     load_step(d, a.dtype, a.data, a0, a1, a2, a3);
     a.data += a_step;
     Vec<Tag<F>> b0 = a0, b1 = a1, b2 = a2, b3 = a3;
     if constexpr (arity_of(formula) == 2) {
-      prefetch_beyond(b.data, b_step);
+      if (!b.cached) prefetch_beyond(b.data, b_step);
       load_step(d, b.dtype, b.data, b0, b1, b2, b3);
       b.data += b_step;
     }
@@ -38,15 +40,62 @@ HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
   }
 }
 
+template <Formula formula, class F, bool a_repeats, bool b_repeats>
+HWY_NOINLINE void native_loop(Source a, Source b, Sink out, int64_t rows, int64_t columns) {
+  const Tag<F> d;
+  constexpr bool reads_b = arity_of(formula) == 2;
+  const int64_t bytes = lanes<F>() * sizeof(F), last = columns * int64_t{sizeof(F)} - bytes;
+  for (; rows > 0; --rows, a.data += a.down, b.data += b.down, out.data += out.down) {
+    const auto a_first = Set(d, load_unaligned<F>(a.data));
+    const auto b_first = reads_b ? Set(d, load_unaligned<F>(b.data)) : a_first;
+    const auto at = [&](int64_t i) ONEPASS_INLINE_LAMBDA {
+      return evaluate<formula>(a_repeats ? a_first : load_bytes(d, a.data + i),
+                               b_repeats ? b_first : load_bytes(d, b.data + i));
+    };
+    // It overlaps the vector before it, which may be written in place.
+    const auto tail = at(last);
+    int64_t i = 0;
+    for (; i + 3 * bytes < last; i += 4 * bytes) {
+      if (!a_repeats && !a.cached) prefetch_beyond(a.data + i, 4 * bytes);
+      if (!b_repeats && !b.cached) prefetch_beyond(b.data + i, 4 * bytes);
+      HWY_UNROLL(4)
+      for (int64_t k = 0; k < 4; ++k)
+        store_bytes<false>(d, at(i + k * bytes), out.data + i + k * bytes);
+    }
+    for (; i < last; i += bytes) store_bytes<false>(d, at(i), out.data + i);
+    store_bytes<false>(d, tail, out.data + last);
+  }
+}
+
+template <class Body>
+HWY_INLINE void with_map(Formula formula, DType precision, const Body& body) {
+  const auto run = [&](auto tag) {
+    with_wide_type(precision, [&](auto number) { body(tag, number); });
+  };
+  arity_of(formula) == 1 ? with_formula<1>(formula, run) : with_formula<2>(formula, run);
+}
+
 }  // namespace
 
-void map_any(Formula formula, DType precision, Source a, Source b, Sink out, int64_t count) {
-  const auto run = [&](auto tag) {
-    if (precision == DType::float64) return map_loop<tag.value, double>(a, b, out, count);
-    map_loop<tag.value, float>(a, b, out, count);
-  };
-  if (arity_of(formula) == 1) return with_formula<1>(formula, run);
-  with_formula<2>(formula, run);
+void map_native(Formula formula, DType precision, const Source& a, const Source& b, const Sink& out,
+                int64_t rows, int64_t columns) {
+  with_map(formula, precision, [&]<Formula own, class F>(FormulaTag<own>, F) {
+    if constexpr (!is_long(own)) {
+      const bool b_repeats = b.repeats || arity_of(own) == 1;
+      (a.repeats ? (b_repeats ? native_loop<own, F, true, true> : native_loop<own, F, true, false>)
+                 : (b_repeats ? native_loop<own, F, false, true>
+                              : native_loop<own, F, false, false>))(a, b, out, rows, columns);
+    }
+  });
+}
+
+void map_any(Formula formula, DType precision, const Source& a, const Source& b, const Sink& out,
+             int64_t count) {
+  const bool is_plain = is_native(formula, precision, out.dtype) && !out.stream &&
+                        a.dtype == precision && (arity_of(formula) == 1 || b.dtype == precision);
+  if (is_plain) return map_native(formula, precision, a, b, out, 1, count);
+  with_map(formula, precision,
+           [&]<Formula own, class F>(FormulaTag<own>, F) { map_loop<own, F>(a, b, out, count); });
 }
 
 }  // namespace onepass::cpu::HWY_NAMESPACE
@@ -57,6 +106,11 @@ namespace onepass::cpu {
 
 void map_steps(Formula formula, DType precision, Source a, Source b, Sink out, int64_t count) {
   ONEPASS_DISPATCH(map_any)(formula, precision, a, b, out, count);
+}
+
+void map_rows(Formula formula, DType precision, Source a, Source b, Sink out, int64_t rows,
+              int64_t columns) {
+  ONEPASS_DISPATCH(map_native)(formula, precision, a, b, out, rows, columns);
 }
 
 void convert(Source from, Sink to, int64_t count) {

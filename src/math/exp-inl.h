@@ -11,14 +11,19 @@ ONEPASS_LANES_FN V polynomial(V x, V highest, double next, Rest... rest) {
   }
 }
 
+// Adding this rounds to a whole number, and leaves it as a biased exponent in the low bits.
+template <class F>
+inline constexpr F exponent_rounder =
+    static_cast<F>((int64_t{3} << (std::numeric_limits<F>::digits - 2)) +
+                   std::numeric_limits<F>::max_exponent - 1);
+
 // 2^n * 2^f with n whole. The clamp lands on the exponent fields of 0 and of infinity.
 template <class V>
 ONEPASS_LANES_FN V polynomial_exp2(V x) {
   using F = Lane<V>;
   constexpr int fraction_bits = std::numeric_limits<F>::digits - 1;
   constexpr int bias = std::numeric_limits<F>::max_exponent - 1;
-  // Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-  const V rounder = splat<V>(static_cast<F>((int64_t{3} << (fraction_bits - 1)) + bias));
+  const V rounder = splat<V>(exponent_rounder<F>);
   const V y = clamp_keeping_nan(x, splat<V>(-bias), splat<V>(bias + 1));
   const V rounded = Add(y, rounder);
   const V f = Sub(y, Sub(rounded, rounder));

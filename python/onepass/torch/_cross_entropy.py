@@ -82,21 +82,22 @@ def _mean(ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int, dtype: to
     """The plain mean as one step for autograd, where each costs more than a small kernel does."""
     statistics = _core.token_statistics(logits, labels, ignore_index=ignore_index)
     count = labels.ne(ignore_index).sum(dtype=statistics.dtype)
-    ctx.save_for_backward(logits, labels, statistics, count)
+    sums, dtypes = (statistics, statistics[LOGPROB].sum(), count), (dtype, None)
+    loss, divisor = _LOSS_AND_DIVISOR.run(sums, None, None, True, dtypes)
+    ctx.save_for_backward(logits, labels, statistics, divisor)
     ctx.ignore_index = ignore_index
-    return _MINUS_QUOTIENT.run((statistics[LOGPROB].sum(), count), None, None, True, (dtype,))
+    return loss
 
 
 def _mean_gradient(ctx: Any, grad: Tensor) -> Any:
-    logits, labels, statistics, count = ctx.saved_tensors
-    shares = grad.div(count).neg().expand(1, *labels.shape)
+    logits, labels, statistics, divisor = ctx.saved_tensors
+    shares = grad.div(divisor).expand(1, *labels.shape)
     options = 1.0, ctx.ignore_index, None
     return _tokens.backward(logits, labels, None, statistics, shares, *options), None, None, None
 
 
-_MINUS_QUOTIENT = chain_of(
-    trace(_NAME, ("sum", "count"), lambda total, count: 0 - total / count)[0]
-)
+# Its first input is not read. It spares the call the search for an operand that tells the device.
+_LOSS_AND_DIVISOR = chain_of(trace(_NAME, ("input", "sum", "count"), lambda _, s, n: (0 - s / n, -n))[0])
 _record_mean = recorder(_NAME, _mean, _mean_gradient)
 
 

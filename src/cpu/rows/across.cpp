@@ -272,9 +272,12 @@ template <RowFamily family, class F>
 void run_as(Call& call, const Bands& bands) {
   using Work = BandRows<family, F>;
   const auto for_each = [&](int64_t count, int64_t grain, const auto& step) {
-    parallel_for(call, count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) step(i);
-    });
+    parallel_for(
+        call, count, grain,
+        [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) step(i);
+        },
+        1);
   };
   const int64_t count = bands.count(), parts = bands.parts();
   if (parts == 1 || count >= 4 * (num_threads() - 1)) {

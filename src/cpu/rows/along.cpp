@@ -310,8 +310,9 @@ template <RowFamily family, class T>
 void run_as(Call& call, const RowTask& task) {
   using Work = Rows<family, T>;
   if (task.count >= 4 * (num_threads() - 1) || task.length < elements_per_task) {
-    return parallel_for(call, task.count, grain_for(row_cost * (task.length + step_elements)),
-                        [&](int64_t begin, int64_t end) { Work(task).run(begin, end); });
+    return parallel_for(
+        call, task.count, grain_for(row_cost * (task.length + step_elements)),
+        [&](int64_t begin, int64_t end) { Work(task).run(begin, end); }, 1);
   }
   const int64_t count = task.count * ceil_div(task.length, block_elements);
   const int64_t grain = grain_for(row_cost * block_elements);

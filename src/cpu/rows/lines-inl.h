@@ -163,9 +163,10 @@ class BandLines {
   }
 
   // Whether the lines lie in the array, evenly spaced.
-  static bool has_lines(const RowArray& array) {
+  [[nodiscard]] bool has_lines(const RowArray& array) const {
     const DType dtype = array.all.dtype;
-    return array.along.rank() == 1 && array.rows.byte_strides.back() == size_of(dtype) &&
+    return array.along.rank() == 1 && array.rows.shape.back() >= bands_.width &&
+           array.rows.byte_strides.back() == size_of(dtype) &&
            std::max(dtype, DType::float32) == dtype_of<F>();
   }
 

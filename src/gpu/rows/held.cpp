@@ -224,6 +224,7 @@ bool run_held(Call& call, const RowTask& task) {
   if (!reduces(task.family) || !writes(task.family)) return false;
   const int64_t width = slab_width(task);
   if (width == 1 && runs_across(task.x)) return false;
+  if (runs_across(task.x) && !runs_across(task.out) && task.length >= long_crossing) return false;
   const View x = as_slabs(task.x, width), y = as_slabs(task.y, width),
              out = as_slabs(task.out, width);
   const bool has_y = task.family == RowFamily::project;
@@ -233,10 +234,6 @@ bool run_held(Call& call, const RowTask& task) {
       size_of(held),      has_y ? 2 : 1, is_flat(x) && is_flat(out) && (!has_y || is_flat(y))};
   const std::optional<RowTiling> tiling = tile_rows(problem, abilities_of(call.name, call.device));
   if (!tiling) return false;
-  if (const char* k = getenv("KNOB");
-      k && width > 1 &&
-      (tiling->cuts > 1 ? tiling->width * problem.size < atoi(k) : atoi(k) > 1000))
-    return false;
   const LaunchOptions options{width == 1 ? static_cast<int>(tiling->cuts) : 1,
                               static_cast<int>(tiling->room * problem.size * problem.inputs)};
   with_float_type(held, [&](auto stored) {

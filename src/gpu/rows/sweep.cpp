@@ -2,6 +2,8 @@
 // the bits of a result.
 #include "gpu/rows/sweep.h"
 
+#include "gpu/rows/state.h"
+
 namespace onepass::gpu {
 namespace {
 
@@ -51,7 +53,7 @@ Sweep sweep_to_reduce(const RowTask& task, int pack, int packs, const Abilities&
 
 Sweep sweep_to_write(const RowTask& task, const Sweep& reducing, const Abilities& device) {
   const bool across = runs_across(task.out);
-  if (across == reducing.across || task.length < least_elements) return reducing;
+  if (across == reducing.across || task.length < long_crossing) return reducing;
   const int64_t width = (across ? task.out : task.x).rows.shape.back();
   return sweep_of_bands(
       task, std::min<int64_t>(across ? crossed_run : block_threads / crossed_run, width), across,

@@ -16,8 +16,9 @@ constexpr int64_t part_bytes = 73 << 10;
 constexpr int64_t most_bytes = 110 << 10;
 // A row this long earns back the cost of being moved on its own, to the start of a pack.
 constexpr int64_t padded_row_bytes = 1024;
-// Narrower bands would use only part of what memory delivers.
-constexpr int64_t least_band_bytes = 32;
+// Bands are a multiple of what memory delivers. Narrow ones are slower than reading rows twice.
+constexpr int64_t sector_bytes = 32;
+constexpr int64_t least_band_bytes = 96;
 // Left for a kernel's Shared.
 constexpr int64_t fixed_bytes = 2048;
 
@@ -78,7 +79,7 @@ RowTiling tile_across(const RowProblem& problem, const Abilities& device) {
     tiling.room = static_cast<int>(round_up(int64_t{tiling.slabs} * tiling.slab_pitch, pack));
     return tiling;
   }
-  const int64_t unit = least_band_bytes / problem.size;
+  const int64_t unit = sector_bytes / problem.size;
   const int64_t widest = std::max((tile_bytes / column_bytes - pack) / unit, int64_t{1}) * unit;
   const int64_t band = round_up(ceil_div(problem.width, ceil_div(problem.width, widest)), unit);
   tiling.cuts = ceil_div(problem.width, band);
@@ -100,6 +101,8 @@ std::optional<RowTiling> tile_rows(const RowProblem& problem, const Abilities& d
   const RowTiling tiling =
       problem.width == 1 ? tile_along(problem, device) : tile_across(problem, device);
   if (tiling.room * problem.size * problem.inputs > limit) return std::nullopt;
+  if (problem.width > 1 && tiling.by_lines && tiling.width * problem.size < least_band_bytes)
+    return std::nullopt;
   return tiling;
 }
 
