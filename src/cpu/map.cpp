@@ -119,12 +119,18 @@ void convert(Source from, Sink to, int64_t count) {
   const int64_t whole = count - rest;
   if (whole > 0) map_steps(Formula::identity, precision, from, {}, to, whole);
   if (rest == 0) return;
+  if (whole > 0) {
+    // The last step overlaps the one before it.
+    from.data += (count - step_elements) * size_of(from.dtype);
+    to.data += (count - step_elements) * size_of(to.dtype);
+    return map_steps(Formula::identity, precision, from, {}, to, step_elements);
+  }
   alignas(64) std::byte before[step_elements * sizeof(double)] = {};
   alignas(64) std::byte after[step_elements * sizeof(double)];
-  std::memcpy(before, from.data + whole * size_of(from.dtype), rest * size_of(from.dtype));
+  std::memcpy(before, from.data, rest * size_of(from.dtype));
   map_steps(Formula::identity, precision, {before, from.dtype}, {}, {after, to.dtype},
             step_elements);
-  std::memcpy(to.data + whole * size_of(to.dtype), after, rest * size_of(to.dtype));
+  std::memcpy(to.data, after, rest * size_of(to.dtype));
 }
 
 }  // namespace onepass::cpu

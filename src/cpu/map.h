@@ -44,7 +44,7 @@ inline constexpr int64_t least_columns = 16;
 void map_rows(Formula formula, DType precision, Source a, Source b, Sink out, int64_t rows,
               int64_t columns);
 
-// Any count.
+// Any count, between arrays that do not overlap. Nothing is streamed.
 void convert(Source from, Sink to, int64_t count);
 
 }  // namespace onepass::cpu

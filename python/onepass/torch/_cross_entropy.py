@@ -97,7 +97,9 @@ def _mean_gradient(ctx: Any, grad: Tensor) -> Any:
 
 
 # Its first input is not read. It spares the call the search for an operand that tells the device.
-_LOSS_AND_DIVISOR = chain_of(trace(_NAME, ("input", "sum", "count"), lambda _, s, n: (0 - s / n, -n))[0])
+_LOSS_AND_DIVISOR = chain_of(
+    trace(_NAME, ("input", "sum", "count"), lambda _, s, n: (0 - s / n, -n))[0]
+)
 _record_mean = recorder(_NAME, _mean, _mean_gradient)
 
 

@@ -282,7 +282,7 @@ void run_as(Call& call, const Bands& bands) {
   const int64_t count = bands.count(), parts = bands.parts();
   if (parts == 1 || count >= 4 * (num_threads() - 1)) {
     const int64_t elements = ceil_div(bands.task.count, count) * bands.task.length;
-    return for_each(count, grain_for(row_cost * elements),
+    return for_each(count, grain_for(cost_of(bands.task) * elements),
                     [&](int64_t band) { Work(bands, band).run(); });
   }
   auto* const states = call.take<typename Work::States>(count * parts);

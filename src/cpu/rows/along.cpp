@@ -311,11 +311,11 @@ void run_as(Call& call, const RowTask& task) {
   using Work = Rows<family, T>;
   if (task.count >= 4 * (num_threads() - 1) || task.length < elements_per_task) {
     return parallel_for(
-        call, task.count, grain_for(row_cost * (task.length + step_elements)),
+        call, task.count, grain_for(cost_of(task) * (task.length + step_elements)),
         [&](int64_t begin, int64_t end) { Work(task).run(begin, end); }, 1);
   }
   const int64_t count = task.count * ceil_div(task.length, block_elements);
-  const int64_t grain = grain_for(row_cost * block_elements);
+  const int64_t grain = grain_for(cost_of(task) * block_elements);
   auto* const blocks = call.take<RowState<Wide<T>>>(count);
   parallel_for(call, reduces(family) ? count : 0, grain,
                [&](int64_t begin, int64_t end) { Work(task, blocks).reduce_blocks(begin, end); });

@@ -7,6 +7,7 @@
 #define ONEPASS_CPU_LINES_INL_H
 #endif
 
+#include "cpu/rectangle.h"
 #include "cpu/rows/bands.h"
 #include "cpu/runs.h"
 #include "cpu/steps-inl.h"
@@ -63,10 +64,7 @@ class BandLines {
     if (bands_.kind == turned) return read_turned(slabs, lines);
     if (goes_by_rows(array, steps)) {
       std::fill_n(lines, end_of(steps), F{0});
-      for_each_run(step, steps, lines, [&](int64_t position, const View& own, F* run) {
-        read_run(array.all, position, own.size(), sink_of(run));
-        scatter(sink_of(run).data, own, 0, own.size());
-      });
+      move_rows<true>(array.all, step, steps, lines);
     } else if (bands_.kind == folded) {
       read_run(slabs, position_of(step), steps * rows, sink_of(lines));
     } else if (has_lines(array)) {
@@ -89,10 +87,7 @@ class BandLines {
     std::fill_n(lines + end_of(steps), step_elements, F{0});
     // Rows and lines are too short to bypass the caches.
     if (goes_by_rows(out, steps)) {
-      for_each_run(step, steps, lines, [&](int64_t position, const View& own, F* run) {
-        gather(own, 0, own.size(), sink_of(run).data);
-        write_run(source_of(run), out.all, position, own.size());
-      });
+      move_rows<false>(out.all, step, steps, lines);
     } else if (bands_.kind == folded) {
       deliver_run(source_of(lines), bands_.out, position_of(step), steps * rows, stream);
     } else if (has_lines(out)) {
@@ -149,16 +144,26 @@ class BandLines {
     return is_flat(array.along) && steps >= line_unit;
   }
 
-  // Calls visit(its position in the array, its place in the lines, a buffer) for each run of a row.
-  template <class Visit>
-  void for_each_run(int64_t step, int64_t steps, F* lines, const Visit& visit) const {
-    constexpr int64_t most = 256;  // Their lines stay in the first cache for the next row.
-    alignas(64) F run[most];
-    for (int64_t done = 0; done < steps; done += most) {
-      View own(lines + done * step_pitch(), dtype_of<F>(), {std::min(most, steps - done)},
-               {step_pitch()}, {});
-      for (int64_t row = 0; row < rows; ++row, own.data += sizeof(F))
-        visit((first_row + row) * length_ + step + done, own, run);
+  // Through a buffer in the first cache, which holds a run of each of a few rows.
+  template <bool reading>
+  void move_rows(const View& array, int64_t step, int64_t steps, F* lines) const {
+    constexpr int64_t size = sizeof(F), most = 256 + line_unit;
+    alignas(64) F runs[line_unit][most];
+    for (int64_t first = 0; first < rows; first += line_unit) {
+      const int64_t height = std::min(line_unit, rows - first);
+      for (int64_t done = 0; done < steps; done += most) {
+        const int64_t count = std::min(most, steps - done);
+        const Grid buffer{sink_of(runs[0]).data, most * size, size};
+        const Grid own{sink_of(lines + done * step_pitch() + first).data, size,
+                       step_pitch() * size};
+        if (!reading) copy_rectangle(size, buffer, own, height, count);
+        for (int64_t row = 0; row < height; ++row) {
+          const int64_t position = (first_row + first + row) * length_ + step + done;
+          reading ? read_run(array, position, count, sink_of(runs[row]))
+                  : write_run(source_of(runs[row]), array, position, count);
+        }
+        if (reading) copy_rectangle(size, own, buffer, height, count);
+      }
     }
   }
 

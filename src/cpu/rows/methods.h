@@ -6,7 +6,7 @@
 namespace onepass::cpu {
 
 // An element takes about as long as this many of a plain copy.
-inline constexpr int64_t row_cost = 3;
+inline int64_t cost_of(const RowTask& task) { return 3 * size_of(task.precision) / 4; }
 
 // False if the task does not suit the method.
 bool run_across(Call& call, const RowTask& task);

@@ -116,10 +116,15 @@ class Table {
 
   // Calls visit(i, the slot of element i), with later slots on their way from memory.
   template <class T, class Visit>
-  HWY_INLINE static void for_each_slot(const Block<family>& block, T* table, const Visit& visit) {
-    constexpr int64_t lookahead = 32;
+  HWY_INLINE void for_each_slot(const Block<family>& block, T* table, const Visit& visit) const {
+    constexpr int64_t lookahead = 32, cached_slots = 1 << 15;
     const int64_t count = block.count;
     const uint32_t* const slots = block.slots;
+    if (slots_ <= cached_slots) {
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < count; ++i) visit(i, table[slots[i]]);
+      return;
+    }
     for (int64_t i = 0; i < std::min(lookahead, count); ++i) __builtin_prefetch(table + slots[i]);
     int64_t i = 0;
     HWY_UNROLL(4)
@@ -139,7 +144,8 @@ class Table {
       Store(BitCast(du, height_of<family>(options, block.x_at(i), block.y_at(i))), du, orders + i);
     }
     for (int64_t i = 0; i < block.count; ++i) orders[i] = order_of_float(orders[i]);
-    for_each_slot(block, tops, [&](int64_t i, uint32_t& top) { top = std::max(top, orders[i]); });
+    // On copies, since GCC makes a maximum of references a branch, which cannot be foreseen.
+    for_each_slot(block, tops, [&](int64_t i, uint32_t& top) { top = std::max(+top, +orders[i]); });
   }
 
   // Leaves the bits of each slot's top in the first table.
