@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -107,8 +108,8 @@ class Bench:
             floor = None if case.small else job.least_bytes / self.bandwidth
             result = Result(case.family, case.title, seconds, job.least_bytes, floor, error)
             for peer in (peer for peer in job.peers if peer in self.peers):
-                # A compiled call takes longer than any such eager one, and compiling takes seconds.
-                if peer == "torch.compile" and min(result.peer_seconds.values(), default=1) < 1e-5:
+                best = min(result.peer_seconds.values(), default=math.inf)
+                if peer == "torch.compile" and best < self._least_compiled_seconds:
                     continue
                 progress(peer)
                 try:
@@ -116,6 +117,13 @@ class Bench:
                 except Exception as failure:  # Peers lack dtypes, and run out of memory.
                     result.peer_failures[peer] = f"{type(failure).__name__}: {str(failure)[:200]}"
         return result
+
+    @functools.cached_property
+    def _least_compiled_seconds(self) -> float:
+        """Of a call that does next to nothing. Compiling takes seconds, so lost races are not run."""
+        library = self.peers["torch.compile"]
+        x, function = library.asarray(np.ones(1, np.float32)), library.xp.compile(lambda x: x + 1)
+        return seconds_per_call(lambda: function(x), library.wait, self.budget)
 
     def _time_peer(self, peer: str, job: Job) -> float:
         library = self.peers[peer]
