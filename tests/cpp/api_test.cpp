@@ -1,6 +1,7 @@
 // What all operations share: errors, scratch, threads and the C API.
 #include <thread>
 
+#include "core/layout.h"
 #include "cpu/targets.h"
 #include "gpu/gpu.h"
 #include "harness.h"
@@ -137,6 +138,12 @@ TEST_CASE("dense operations need scratch of less than 1% of their input") {
       const View x = view(dtype, {outer, length, width}, 0);
       logsumexp(x, {1}, view(dtype, {outer, width}, int64_t{1} << 44), context);
       REQUIRE_MESSAGE(needed <= x.size() * size_of(dtype) / 100, text(dtype, x.shape));
+      const View turned = select_axes(x, {0, 2, 1});
+      for (const auto& [input, axis] : {std::pair{x, 1}, {turned, 1}, {turned, 2}}) {
+        softmax(input, axis, view(dtype, input.shape, int64_t{1} << 44), context);
+        REQUIRE_MESSAGE(needed <= x.size() * size_of(dtype) / 100 + (24 << 20),
+                        text(dtype, input.shape, axis));
+      }
     }
     // The left and the right half of one matrix do not overlap.
     const auto half = [&](int64_t offset) {

@@ -76,6 +76,8 @@ def test_softmax(kind):
     assert ends(out) == [1 / 1024, 0, 1]
     op.log_softmax(x, out=out)
     assert ends(out) == [-100, -100, 0]
+    op.log_softmax(matrix(x, 1024), 0, out=matrix(out, 1024))
+    assert ends(out) == pytest.approx([-100, -math.log(COUNT // 1024), 0], rel=1e-3)
 
 
 def test_losses(kind):
@@ -177,3 +179,5 @@ def test_elementwise(kind):
     x, out = ending_in(3, kind.device), zeros(kind.device)
     assert ends(op.add(x, 2, out=out)) == [2, 2, 5]
     assert ends(op.fuse(lambda a, b: a * a - b)(x, 1.0, out=out)) == [-1, -1, 8]
+    op.add(matrix(x, 1024)[:, 1:], 4, out=matrix(out, 1024)[:, 1:])
+    assert ends(out) == [4, 4, 7]

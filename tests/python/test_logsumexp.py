@@ -55,3 +55,12 @@ def test_special_values_and_empty_input(kind, assert_close):
 def test_bad_arguments(kind, options, error, message):
     with pytest.raises(error, match=f"^logsumexp: {message}"):
         op.logsumexp(kind.array(np.zeros((2, 3))), **options)
+
+
+@pytest.mark.kinds("numpy", "torch", "cupy")
+@pytest.mark.parametrize("shape", [(3001, 2500), (3, 700, 1001)])
+def test_a_transposed_result_has_the_bits_of_a_straight_one(kind, shape):
+    x = kind.array(np.random.default_rng(0).standard_normal(shape, np.float32))
+    straight = kind.host(op.log_softmax(x, -1))
+    turned = kind.host(op.log_softmax(x.swapaxes(-1, -2), -2))
+    assert np.array_equal(turned.swapaxes(-1, -2), straight)

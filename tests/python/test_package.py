@@ -59,6 +59,17 @@ def test_a_sweep_is_right_and_repeatable(framework, tmp_path):
         assert result["error"] < (3e-2 if "float16" in result["case"] else 1e-5), result["case"]
 
 
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_a_sweep_through_c_and_cpp_is_right(language, tmp_path):
+    library = ROOT / "build/main/libonepass_bench.so"  # `make test` builds it.
+    options = [*QUICK, "--peers", "none", "--sweep", "150", "--through", language, str(library)]
+    assert main(["bench", *options, "--json", str(tmp_path / "out.json")]) == 0
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert len({result["family"] for result in results}) >= 8
+    for result in results:
+        assert result["error"] < (3e-2 if "float16" in result["case"] else 1e-5), result["case"]
+
+
 def test_bench_filters_and_plots(capsys, tmp_path):
     chart = tmp_path / "chart.png"
     assert main(["bench", "tanh float32", *QUICK, "--peers", "numpy", "--plot", str(chart)]) == 0

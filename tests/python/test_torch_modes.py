@@ -202,3 +202,9 @@ def test_activation_checkpointing(kind, rng):
     checkpointed = functools.partial(checkpoint, everything, use_reentrant=False)
     arguments = inputs(kind, rng)
     assert_close(step(checkpointed, *arguments), step(everything, *arguments))
+
+
+@pytest.mark.parametrize("function", [op.exp, op.softmax, op.logsumexp])
+def test_a_transform_is_refused_by_name(function):
+    with pytest.raises(TypeError, match=r"torch\.func's transforms are not supported"):
+        torch.func.grad(lambda x: function(x).sum())(torch.ones(3))

@@ -120,7 +120,7 @@ class Bench:
 
     @functools.cached_property
     def _least_compiled_seconds(self) -> float:
-        """Of a call that does next to nothing. Compiling takes seconds, so lost races are not run."""
+        """Of a call that does next to nothing. A case that is quicker is not worth compiling."""
         library = self.peers["torch.compile"]
         x, function = library.asarray(np.ones(1, np.float32)), library.xp.compile(lambda x: x + 1)
         return seconds_per_call(lambda: function(x), library.wait, self.budget)

@@ -35,7 +35,14 @@ def recorder(name: str, forward: Callable[..., Any], backward: Callable[..., Any
     # A Function with a separate setup_context binds its signature anew in every call.
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-    return super(torch.autograd.Function, function).apply
+    apply = super(torch.autograd.Function, function).apply
+
+    def record(*arguments: Any) -> Any:
+        if torch._C._are_functorch_transforms_active():
+            raise TypeError(f"{name}: torch.func's transforms are not supported")
+        return apply(*arguments)
+
+    return record
 
 
 class Operator:
@@ -63,14 +70,13 @@ class Operator:
         `saves` names the tensors to keep: arguments, or "result". `backward(call, grad)` finds them
         as attributes of `call`, beside all arguments that are not tensors, the first argument's
         `input_dtype` and the names of the arguments that it `needs` gradients of. It returns a dict
-        of those. If it is made of operators and PyTorch's own functions, it can be compiled and
-        differentiated in turn.
+        of gradients by argument. If it is made of operators and PyTorch's own functions, it can be
+        compiled and differentiated in turn.
         """
         names = [argument.name for argument in self.registered._schema.arguments]
         places = [[*names, "result"].index(name) for name in saves]
-        slots = [*names, "the count of planes"]
         attributes = [*saves, *names[self.tensors :], "input_dtype", "needs"]
-        record: Any = namedtuple("record", attributes)  # type: ignore[misc]
+        call: Any = namedtuple("call", attributes)  # type: ignore[misc]
 
         def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
             ctx.save_for_backward(*map((*inputs, output).__getitem__, places))
@@ -79,8 +85,9 @@ class Operator:
         def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             # The dispatcher leaves out trailing arguments that have their defaults.
             needs = ctx.needs_input_grad
-            call = record._make((*ctx.saved_tensors, *ctx.options, tuple(compress(names, needs))))
-            return tuple(map(backward(call, grad).get, slots[: len(needs)]))
+            wanted = tuple(compress(names, needs))
+            found = backward(call._make((*ctx.saved_tensors, *ctx.options, wanted)), grad)
+            return tuple([found.get(names[i]) if need else None for i, need in enumerate(needs)])
 
         def whole(ctx: Any, *inputs: Any) -> Any:
             output = self.kernel(*inputs)

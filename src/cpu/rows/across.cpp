@@ -8,7 +8,6 @@
 #include "cpu/rows/bands.h"
 #include "cpu/rows/methods.h"
 #include "cpu/runs.h"
-#include "onepass/runtime.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/rows/across.cpp"
@@ -280,7 +279,7 @@ void run_as(Call& call, const Bands& bands) {
         1);
   };
   const int64_t count = bands.count(), parts = bands.parts();
-  if (parts == 1 || count >= 4 * (num_threads() - 1)) {
+  if (parts == 1 || keeps_threads_busy(count)) {
     const int64_t elements = ceil_div(bands.task.count, count) * bands.task.length;
     return for_each(count, grain_for(cost_of(bands.task) * elements),
                     [&](int64_t band) { Work(bands, band).run(); });

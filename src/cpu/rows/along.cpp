@@ -7,7 +7,6 @@
 #include "core/threads.h"
 #include "cpu/rows/methods.h"
 #include "cpu/runs.h"
-#include "onepass/runtime.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/rows/along.cpp"
@@ -309,7 +308,7 @@ class Rows {
 template <RowFamily family, class T>
 void run_as(Call& call, const RowTask& task) {
   using Work = Rows<family, T>;
-  if (task.count >= 4 * (num_threads() - 1) || task.length < elements_per_task) {
+  if (keeps_threads_busy(task.count) || task.length < elements_per_task) {
     return parallel_for(
         call, task.count, grain_for(cost_of(task) * (task.length + step_elements)),
         [&](int64_t begin, int64_t end) { Work(task).run(begin, end); }, 1);

@@ -12,8 +12,8 @@ constexpr int64_t short_row(RowFamily family) { return family == RowFamily::proj
 // Narrower bands would leave most lanes idle, or use only part of what memory delivers.
 constexpr int64_t least_width = 8;
 constexpr int64_t narrow_band = 64;
-// Enough to share one band among the cores of a large machine.
-constexpr int64_t most_parts = 64;
+// Of all bands: enough to share them among the cores of a large machine. It bounds the scratch.
+constexpr int64_t most_parts = 128;
 
 // Narrow, if a row then is held whole, or if another array is moved by rows.
 int64_t band_for(const RowTask& task) {
@@ -40,13 +40,9 @@ std::optional<Bands> cut_bands(const RowTask& task) {
       folds ? width : round_up(ceil_div(width, ceil_div(width, band_for(task))), line_unit);
   const int64_t chunk =
       folds ? held_elements / (fold * width) * fold : held_elements / pitch_for(size);
-  return Bands{task,
-               width,
-               folds ? folded : wide,
-               size,
-               folds ? fold : 1,
-               chunk,
-               chunk * ceil_div(task.length, chunk * most_parts)};
+  Bands bands{task, width, folds ? folded : wide, size, folds ? fold : 1, chunk};
+  bands.part = chunk * ceil_div(task.length, chunk * ceil_div(most_parts, bands.count()));
+  return bands;
 }
 
 }  // namespace onepass::cpu

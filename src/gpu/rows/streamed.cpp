@@ -264,7 +264,7 @@ void launch_rows(Call& call, const RowTask& task) {
   };
   const Sweep first = sweep_to_reduce(task, Step::pack, Step::packs, device);
   const Sweep last = writes(family) ? sweep_to_write(task, first, device) : first;
-  if (!reduces(family) || (first.parts == 1 && last == first)) return run(last, false);
+  if (!reduces(family) || (first.parts == 1 && last.parts == 1)) return run(last, false);
   if (!writes(family) && !Step::is_strided && first.blocks_for(task.count) <= device.processors &&
       first.parts <= std::min(device.max_cluster, max_cluster_parts)) {
     return run(first, false, first.parts);

@@ -15,9 +15,6 @@ struct Sweep {
   int64_t part_length = 0;
 
   [[nodiscard]] int64_t blocks_for(int64_t rows) const { return team.blocks_for(rows) * parts; }
-  [[nodiscard]] bool operator==(const Sweep& other) const {
-    return team.bits == other.team.bits && across == other.across && parts == other.parts;
-  }
 };
 
 // A thread takes `packs` runs of `pack` elements at a time.

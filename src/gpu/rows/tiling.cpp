@@ -16,9 +16,10 @@ constexpr int64_t part_bytes = 73 << 10;
 constexpr int64_t most_bytes = 110 << 10;
 // A row this long earns back the cost of being moved on its own, to the start of a pack.
 constexpr int64_t padded_row_bytes = 1024;
-// Bands are a multiple of what memory delivers. Narrow ones are slower than reading rows twice.
+// Bands are a multiple of what memory delivers. Narrower ones than this are slower than reading
+// rows twice, and lines that straddle sectors need one more.
 constexpr int64_t sector_bytes = 32;
-constexpr int64_t least_band_bytes = 96;
+constexpr int64_t least_band_bytes = 64;
 // Left for a kernel's Shared.
 constexpr int64_t fixed_bytes = 2048;
 
@@ -101,7 +102,9 @@ std::optional<RowTiling> tile_rows(const RowProblem& problem, const Abilities& d
   const RowTiling tiling =
       problem.width == 1 ? tile_along(problem, device) : tile_across(problem, device);
   if (tiling.room * problem.size * problem.inputs > limit) return std::nullopt;
-  if (problem.width > 1 && tiling.by_lines && tiling.width * problem.size < least_band_bytes)
+  const int64_t straddled = problem.width * problem.size % sector_bytes != 0 ? sector_bytes : 0;
+  if (problem.width > 1 && tiling.by_lines &&
+      tiling.width * problem.size < least_band_bytes + straddled)
     return std::nullopt;
   return tiling;
 }
