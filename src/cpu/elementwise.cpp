@@ -84,7 +84,7 @@ void map_staged(const MapTask& task, Operands operands, int64_t begin, int64_t e
 int64_t native_columns(const MapTask& task, Operands operands) {
   int64_t columns = largest<int64_t>;
   for (const View* view :
-       {&operands.outs[0], &operands.inputs[0].array, &operands.inputs[1].array}) {
+       {operands.outs.data(), &operands.inputs[0].array, &operands.inputs[1].array}) {
     if (view->data == nullptr) continue;
     const int64_t stride = view->byte_strides.back();
     if (!is_native(task.formula, task.precision, view->dtype) ||
