@@ -93,6 +93,8 @@ int64_t coalesce_layout(const View& values, const Layout& given, const Layout& r
       const View firsts = take();
       before = take();
       grouping.index = take();
+      // Only each group's first entry gets a rank, but a GPU reads those of the others too.
+      operation.clear(grouping.index.data, grouping.index.size() * size_of(grouping.index.dtype));
       operation.run(RankGroupsTask{grouping.heads, grouping.order, before, firsts, grouping.index});
       if (!operation.dry) count = fetch_index(operation, before, entries);
       if (pattern.batch > 1 && count < entries)
