@@ -60,7 +60,7 @@ HWY_INLINE Vec<D> load_as(D d, const std::byte* address) {
   }
 }
 
-// Only `count` elements are read; the others are 0.
+// Only `count` elements are read; the others are 0. The address is aligned to T.
 template <class T, class D>
 HWY_INLINE Vec<D> load_first(D d, const std::byte* address, size_t count) {
   if constexpr (sizeof(T) == 2) {

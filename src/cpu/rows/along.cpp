@@ -84,8 +84,10 @@ class Rows {
   template <class Stored>
   static const std::byte* fetch(const View& view, int64_t position, int64_t count,
                                 std::byte* buffer) {
-    if (view.dtype == dtype_of<Stored>() && adjacent_from(view, position) >= count)
-      return address_of(view, position);
+    if (view.dtype == dtype_of<Stored>() && adjacent_from(view, position) >= count) {
+      const std::byte* const address = address_of(view, position);
+      if (is_aligned(address, sizeof(Stored))) return address;
+    }
     read_run(view, position, count, {buffer, dtype_of<Stored>()});
     return buffer;
   }

@@ -172,7 +172,8 @@ class BandLines {
     const DType dtype = array.all.dtype;
     return array.along.rank() == 1 && array.rows.shape.back() >= bands_.width &&
            array.rows.byte_strides.back() == size_of(dtype) &&
-           std::max(dtype, DType::float32) == dtype_of<F>();
+           std::max(dtype, DType::float32) == dtype_of<F>() &&
+           is_aligned(array.all, size_of(dtype));
   }
 
   // Calls visit(the offset of a line, its address in the array).
