@@ -65,7 +65,7 @@ class Loader {
 struct Operands {
   std::span<const MapInput> inputs;
   std::span<const View> outs;
-  bool cached;
+  bool cached = false;
 };
 
 void map_staged(const MapTask& task, Operands operands, int64_t begin, int64_t end, bool stream) {
@@ -100,7 +100,7 @@ void map_natively(const MapTask& task, Operands operands, int64_t columns, int64
                   int64_t end) {
   alignas(double) std::byte numbers[2][sizeof(double)];
   for (int64_t count = 0; begin < end; begin += count) {
-    const int64_t column = begin < columns ? begin : begin % columns;
+    const int64_t column = begin % columns;
     const int64_t length = std::min(columns - column, end - begin);
     int64_t rows = length == columns ? (end - begin) / columns : 1;
     const auto rows_of = [&](const View& view) {
@@ -226,12 +226,11 @@ void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
 int64_t cost_of(const MapTask& task) {
   return (is_long(task.formula) ? 4 : 1) * size_of(task.precision) / 4;
 }
-int64_t cost_of(const ChainTask& task) {
-  return std::bit_floor(std::min<size_t>(task.program.size(), 8));
-}
+int64_t cost_of(const ChainTask& task) { return std::min<int64_t>(std::ssize(task.program), 8); }
 
 template <class Task>
 void map_all(Call& call, const Task& task, Operands operands, bool part_of_large = false) {
+  operands.cached = !part_of_large && is_cached(operands.outs[0]);
   const auto streams = [&](const View& out) { return worth_streaming(out, part_of_large); };
   const bool stream = std::ranges::all_of(operands.outs, streams) && !is_in_place(operands);
   if (task.crossed) return map_crossed(call, task, operands, stream);
@@ -244,11 +243,8 @@ void map_all(Call& call, const Task& task, Operands operands, bool part_of_large
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
-  map_all(call, task, {task.inputs, {&task.out, 1}, !task.part_of_large && is_cached(task.out)},
-          task.part_of_large);
+  map_all(call, task, {task.inputs, {&task.out, 1}}, task.part_of_large);
 }
-void run(Call& call, const ChainTask& task) {
-  map_all(call, task, {task.inputs, task.outs, is_cached(task.outs[0])});
-}
+void run(Call& call, const ChainTask& task) { map_all(call, task, {task.inputs, task.outs}); }
 
 }  // namespace onepass::cpu

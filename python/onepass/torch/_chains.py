@@ -124,15 +124,15 @@ def _plan_saving(text: str, inputs: tuple[int, ...]) -> tuple[int, list[int]]:
 def _save(
     ctx: Any, text: str, operands: Operands, device: str | None, results: Sequence[Tensor]
 ) -> None:
-    numbers, tensors, wanted = [*operands], {}, {}
-    for place, x in enumerate(operands):
-        if isinstance(x, Tensor):
-            numbers[place], tensors[place] = 0.0, x
-            if x.requires_grad:
-                wanted[place] = x.shape, x.dtype, device and x.device
+    tensors = {place: x for place, x in enumerate(operands) if isinstance(x, Tensor)}
+    wanted = {
+        place: (x.shape, x.dtype, device and x.device)
+        for place, x in tensors.items()
+        if x.requires_grad
+    }
     read, constant = _plan_saving(text, tuple(wanted))
     places = [place for place in tensors if read >> place & 1]
-    ctx.chain = text, device, numbers, places, wanted
+    ctx.chain = text, device, _numbers(operands), places, wanted
     ctx.save_for_backward(*map(tensors.get, places))
     ctx.set_materialize_grads(False)
     if constant:
