@@ -6,6 +6,7 @@ import datetime
 import io
 import math
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -18,10 +19,16 @@ import torch.distributed as dist
 TIMEOUT = datetime.timedelta(seconds=40)
 
 
-def _serve(function, arguments, store, backend, device, size, rank):
+def _join(store, device, size, rank, timeout=TIMEOUT):
+    """NCCL takes no two ranks on one GPU, so those use gloo."""
+    backend = "nccl" if (device, size) == ("cuda", 1) else "gloo"
+    dist.init_process_group(backend, f"file://{store}", timeout, world_size=size, rank=rank)
+
+
+def _serve(function, arguments, store, device, size, rank):
     torch.set_num_threads(1)
     torch.manual_seed(rank)
-    dist.init_process_group(backend, f"file://{store}", TIMEOUT, world_size=size, rank=rank)
+    _join(store, device, size, rank)
     try:
         with torch.device(device):
             return function(*arguments)
@@ -37,9 +44,8 @@ class Processes:
         self._pools = {}
 
     def start(self, device, size, function, *arguments):
-        """A future for each rank. NCCL takes no two ranks on one GPU, so those use gloo."""
-        backend = "nccl" if (device, size) == ("cuda", 1) else "gloo"
-        setting = self._make_folder() / "store", backend, device, size
+        """A future for each rank."""
+        setting = self._make_folder() / "store", device, size
 
         def submit(rank):
             if rank not in self._pools:
@@ -63,15 +69,26 @@ class Processes:
             pool.shutdown()
 
 
-def run_file(path, ranks, *arguments):
-    """In fresh processes, for checks that change global settings. Each gets `ranks` and its own."""
-    command = [sys.executable, path, *arguments, str(ranks)]
+def run_file(path, folder, device, ranks):
+    """In fresh processes, for checks that change global settings. The file calls `run_rank`."""
+    command = [sys.executable, path, folder, device, str(ranks)]
     processes = [subprocess.Popen([*command, str(rank)]) for rank in range(ranks)]
     try:
         assert [process.wait(timeout=200) for process in processes] == [0] * ranks
     finally:
         for process in processes:
             process.kill()
+
+
+def run_rank(check):
+    """Calls check(folder, device, ranks, rank) in a process of `run_file`, and ends the process."""
+    folder, device, ranks, rank = *sys.argv[1:3], *map(int, sys.argv[3:])
+    _join(f"{folder}/store", device, ranks, rank, 3 * TIMEOUT)
+    check(folder, device, ranks, rank)
+    dist.destroy_process_group()
+    # What holds a group, as a DeviceMesh does, keeps gloo's threads alive. One that lets go of
+    # its last tensor while the interpreter shuts down aborts the process.
+    os._exit(0)
 
 
 def gathered(x, group=None):

@@ -1,14 +1,12 @@
 """OffloadAdamW's state: saved, loaded, and in the hands of Trainer and of FSDP2."""
 
 import copy
-import datetime
 import io
-import sys
 
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run_file
+from ranks import run_file, run_rank
 from torch.testing import assert_close
 
 from onepass.torch import OffloadAdamW
@@ -193,10 +191,10 @@ def test_fsdp2_shards(kind, tmp_path):
     ranks = 2 if kind.device == "cpu" else 1  # NCCL gives each rank a GPU of its own.
     if kind.device == "cpu" and torch.__version__ < "2.7":
         pytest.skip("this PyTorch has no FSDP2 on the CPU")
-    run_file(__file__, ranks, tmp_path, kind.device)
+    run_file(__file__, tmp_path, kind.device, ranks)
 
 
-def check_shards(folder, device, rank, ranks):
+def check_shards(folder, device, ranks, rank):
     from torch.distributed import checkpoint, fsdp
     from torch.distributed.checkpoint.state_dict import (
         get_state_dict,
@@ -204,6 +202,7 @@ def check_shards(folder, device, rank, ranks):
         set_state_dict,
     )
 
+    ours, adamw = f"{folder}/ours", f"{folder}/adamw"
     mesh = dist.device_mesh.init_device_mesh(device, (ranks,))
 
     def sharded(seed, dtype=torch.bfloat16):
@@ -222,9 +221,9 @@ def check_shards(folder, device, rank, ranks):
     for run in (plain, first):
         train(*run, range(3))
     assert_like_plain(*first)
-    checkpoint.save(dict(zip("mo", get_state_dict(*first), strict=True)), checkpoint_id=folder)
+    checkpoint.save(dict(zip("mo", get_state_dict(*first), strict=True)), checkpoint_id=ours)
     loaded = dict(zip("mo", get_state_dict(*second), strict=True))
-    checkpoint.load(loaded, checkpoint_id=folder)
+    checkpoint.load(loaded, checkpoint_id=ours)
     set_state_dict(*second, model_state_dict=loaded["m"], optim_state_dict=loaded["o"])
     for i in (1, 0):
         third[i].load_state_dict(through_a_file(first[i].state_dict()))
@@ -235,10 +234,10 @@ def check_shards(folder, device, rank, ranks):
 
     theirs = third[0], torch.optim.AdamW(third[0].parameters())
     train(*theirs, [6])
-    checkpoint.save({"o": get_state_dict(*theirs)[1]}, checkpoint_id=f"{folder}-adamw")
+    checkpoint.save({"o": get_state_dict(*theirs)[1]}, checkpoint_id=adamw)
     loaded = {"o": get_state_dict(*second)[1]}
     partly = checkpoint.DefaultLoadPlanner(allow_partial_load=True)
-    checkpoint.load(loaded, checkpoint_id=f"{folder}-adamw", planner=partly)
+    checkpoint.load(loaded, checkpoint_id=adamw, planner=partly)
     set_optimizer_state_dict(*second, loaded["o"])
     found, wanted = (
         run[1].state_dict()["state"][0]["exp_avg"].to_local() for run in (second, theirs)
@@ -258,13 +257,4 @@ def check_shards(folder, device, rank, ranks):
 
 
 if __name__ == "__main__":
-    folder, device, ranks, rank = sys.argv[1:3] + [int(word) for word in sys.argv[3:]]
-    dist.init_process_group(
-        "gloo" if device == "cpu" else "nccl",
-        f"file://{folder}/store",
-        datetime.timedelta(seconds=100),
-        ranks,
-        rank,
-    )
-    check_shards(f"{folder}/checkpoint", device, rank, ranks)
-    dist.destroy_process_group()
+    run_rank(check_shards)

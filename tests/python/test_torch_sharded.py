@@ -1,16 +1,14 @@
 """A vocabulary sharded over gloo ranks. Each rank runs this file, and checks its own results."""
 
-import datetime
 import itertools
 import math
-import sys
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from ranks import run_file
+from ranks import run_file, run_rank
 from torch.testing import assert_close
 
 import onepass as op
@@ -22,7 +20,7 @@ CLASSES = 23
 @pytest.mark.kinds("torch")
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_uneven_shards(kind, tmp_path, ranks):
-    run_file(__file__, ranks, tmp_path / "store", kind.device)
+    run_file(__file__, tmp_path, kind.device, ranks)
 
 
 def derivatives(results, inputs):
@@ -94,9 +92,7 @@ def check_compiled(ours, labels, group):
     assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
 
 
-def main(store, device, ranks, rank):
-    timeout = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", f"file://{store}", timeout, world_size=ranks, rank=rank)
+def check_all(_, device, ranks, rank):
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float64)
     if device != "cpu":
@@ -112,8 +108,7 @@ def main(store, device, ranks, rank):
     if ranks == 2:
         check_compiled(ours, labels, dist.group.WORLD)
     dist.barrier()
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+    run_rank(check_all)
