@@ -156,18 +156,25 @@ TEST_CASE("segment_softmax: known answers") {
 TEST_CASE("segment_softmax: the same bits on any number of threads") {
   on_each_backend([] {
     const int threads = num_threads();
-    Values index = index_for(random_pointers(300000, 4));
-    std::ranges::shuffle(index, generator());
-    const Array groups = index_array(index);
-    const Array values(DType::float32, {300000}, random_values(300000));
-    const Array one(DType::float32, {300000}), many(DType::float32, {300000});
-    set_num_threads(1);
-    segment_softmax(values, ByIndex{groups}, one);
-    set_num_threads(3);
-    segment_softmax(values, ByIndex{groups}, many);
+    // Few groups leave room for a table for each thread; with many, threads share one or two.
+    for (const auto& [count, width] : {std::pair{100, 1}, {22000, 2}, {90000, 1}}) {
+      const Dims shape{90000, width};
+      Values index(shape[0]);
+      for (double& label : index) label = static_cast<double>(random_int(0, count - 1));
+      const Array groups = index_array(index, pick(layouts));
+      const Array values(DType::float32, shape, random_values(shape[0] * shape[1]));
+      const auto both_passes = [&](int sharers) {
+        set_num_threads(sharers);
+        const Array out(DType::float32, shape);
+        segment_softmax(values, ByIndex{groups}, out);
+        expect_within(out, exp_of(log_softmax_in(values.values, index)));
+        segment_softmax_backward(out, values, ByIndex{groups}, out);
+        return out.read();
+      };
+      const Values one = both_passes(1);
+      expect_same(both_passes(5), one);
+    }
     set_num_threads(threads);
-    expect_same(many.read(), one.read());
-    expect_within(many, exp_of(log_softmax_in(values.values, index)));
   });
 }
 

@@ -1,6 +1,7 @@
 // Entries in any order, through a table with a slot for each segment and column. One pass raises
-// each slot's top, the next adds whole numbers to it, and the last writes the results. Each thread
-// fills a table of its own; integers give the same bits however the entries are shared out.
+// each slot's top, the next adds whole numbers to it, and the last writes the results. Each part of
+// the entries fills a table of its own, and where threads outnumber the tables, each takes a range
+// of one table's slots. Integers give the same bits however the work is shared out.
 #include "core/float_order.h"
 #include "core/threads.h"
 #include "cpu/cpu.h"
@@ -25,26 +26,51 @@ template <RowFamily family>
 struct Block {
   alignas(64) float x[block_elements + step_elements];
   alignas(64) float y[block_elements + step_elements];
-  alignas(64) uint32_t slots[block_elements];
+  alignas(64) uint32_t slots[block_elements + step_elements];
+  alignas(64) uint32_t places[block_elements + step_elements];  // Of `slots`, unless all are kept.
   int64_t first = 0;
   int64_t count = 0;
+  int64_t kept = 0;
 
   void read(const TableTask& task, int64_t entry, int64_t entries) {
     const int64_t width = task.width();
     first = entry * width;
-    count = entries * width;
-    int64_t segments[block_elements];
-    read_indices(task.grouping.index, entry, entries, false, segments);
-    if (width == 1) {
-      for (int64_t i = 0; i < entries; ++i) slots[i] = static_cast<uint32_t>(segments[i]);
-    }
-    for (int64_t column = 0; width > 1 && column < width; ++column) {
-      for (int64_t i = 0; i < entries; ++i)
-        slots[i * width + column] = static_cast<uint32_t>(segments[i] * width + column);
-    }
+    kept = count = entries * width;
+    with_index_type(task.grouping.index.dtype, [&]<class I>(I) HWY_ATTR {
+      find_slots<I>(task.grouping.index, entry, entries, width);
+    });
     read_run(task.x.all, first, count, sink_of(x));
     if (family == RowFamily::project) read_run(task.y.all, first, count, sink_of(y));
     for (float* values : {x, y}) std::fill_n(values + count, step_elements, 0.0F);
+  }
+
+  template <class I>
+  void find_slots(const View& index, int64_t entry, int64_t entries, int64_t width) {
+    std::byte staged[block_elements * sizeof(I)];
+    if (!is_flat(index)) gather(index, entry, entries, staged);
+    const std::byte* const from = is_flat(index) ? index.data + entry * sizeof(I) : staged;
+    const auto segment = [&](int64_t i) { return load_unaligned<I>(from + i * sizeof(I)); };
+    for (int64_t i = 0; width == 1 && i < entries; ++i)
+      slots[i] = static_cast<uint32_t>(segment(i));
+    for (int64_t column = 0; width > 1 && column < width; ++column) {
+      for (int64_t i = 0; i < entries; ++i)
+        slots[i * width + column] = static_cast<uint32_t>(segment(i) * width + column);
+    }
+  }
+
+  // Leaves in `slots` only those from `low` up to `high`.
+  void keep(uint32_t low, uint32_t high) {
+    const Tag<uint32_t> d;
+    std::fill_n(slots + count, step_elements, high);
+    int64_t found = 0;
+    for (int64_t i = 0, end = count; i < end; i += lanes<uint32_t>()) {
+      const auto all = Load(d, slots + i);
+      const auto inside = Lt(Sub(all, Set(d, low)), Set(d, high - low));
+      StoreU(Compress(all, inside), d, slots + found);
+      StoreU(Compress(Iota(d, static_cast<uint32_t>(i)), inside), d, places + found);
+      found += static_cast<int64_t>(CountTrue(d, inside));
+    }
+    kept = found;
   }
 
   [[nodiscard]] HWY_INLINE V x_at(int64_t i) const { return Load(Tag<float>(), x + i); }
@@ -61,9 +87,10 @@ class Table {
     const int64_t elements = task.count * task.width();
     const int64_t room = std::min(num_threads() * slots_, std::max(slots_, elements / 2));
     const ThreadPool* const pool = call.context.threads;
-    parts_ = std::min<int64_t>({room / std::max<int64_t>(slots_, 1), elements / elements_per_task,
-                                pool != nullptr ? pool->size() : num_threads()});
-    parts_ = std::max<int64_t>(parts_, 1);
+    const int most = std::min(num_threads(), pool != nullptr ? pool->size() : num_threads());
+    const int64_t threads = std::clamp<int64_t>(elements / elements_per_task, 1, most);
+    parts_ = std::clamp<int64_t>(room / std::max<int64_t>(slots_, 1), 1, threads);
+    ranges_ = threads / parts_;
     tops_ = call.take<uint32_t>(room);
     sums_ = call.take<int64_t>(room);
   }
@@ -96,12 +123,18 @@ class Table {
 
   template <class T, class Add>
   void gather(T* tables, const Add& add) const {
-    parallel_for(call_, parts_, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part) {
+    parallel_for(call_, parts_ * ranges_, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t share = begin; share < end; ++share) {
+        const int64_t part = share / ranges_, range = share % ranges_;
+        const auto low = static_cast<uint32_t>(slots_ * range / ranges_);
+        const auto high = static_cast<uint32_t>(slots_ * (range + 1) / ranges_);
         T* const table = tables + part * slots_;
-        std::fill_n(table, slots_, 0);
+        std::fill(table + low, table + high, 0);
         for_blocks(task_.count * part / parts_, task_.count * (part + 1) / parts_,
-                   [&](const Block<family>& block) { add(block, table); });
+                   [&](Block<family>& block) {
+                     if (ranges_ > 1) block.keep(low, high);
+                     add(block, table);
+                   });
       }
     });
   }
@@ -114,12 +147,19 @@ class Table {
     });
   }
 
-  // Calls visit(i, the slot of element i), with later slots on their way from memory.
+  // Calls visit(i, the slot of element i) for those that are kept.
   template <class T, class Visit>
   HWY_INLINE void for_each_slot(const Block<family>& block, T* table, const Visit& visit) const {
+    if (block.kept == block.count) return visit_slots(block.slots, block.kept, table, visit);
+    visit_slots(block.slots, block.kept, table,
+                [&](int64_t k, T& slot) { visit(block.places[k], slot); });
+  }
+
+  // With later slots on their way from memory.
+  template <class T, class Visit>
+  HWY_INLINE void visit_slots(const uint32_t* slots, int64_t count, T* table,
+                              const Visit& visit) const {
     constexpr int64_t lookahead = 32, cached_slots = 1 << 15;
-    const int64_t count = block.count;
-    const uint32_t* const slots = block.slots;
     if (slots_ <= cached_slots) {
       HWY_UNROLL(4)
       for (int64_t i = 0; i < count; ++i) visit(i, table[slots[i]]);
@@ -162,9 +202,10 @@ class Table {
     const Tag<float> d;
     const RebindToUnsigned<decltype(d)> du;
     alignas(64) float values[block_elements + step_elements];
+    const int64_t filled = block.kept == block.count ? block.count : 0;
+    std::fill(values + filled, values + block.count + step_elements, 1.0F);
     for_each_slot(block, tops_,
                   [&](int64_t i, uint32_t top) { values[i] = std::bit_cast<float>(top); });
-    std::fill_n(values + block.count, step_elements, 1.0F);
     const RowOptions options = task_.options;
     const V unit = Set(d, task_.unit());
     for (int64_t i = 0; i < block.count; i += lanes<float>()) {
@@ -229,6 +270,7 @@ class Table {
   const int64_t slots_;
   const bool stream_ = task_.out.all.data != task_.x.all.data && worth_streaming(task_.out.all);
   int64_t parts_;
+  int64_t ranges_;
   uint32_t* tops_;
   int64_t* sums_;
 };
