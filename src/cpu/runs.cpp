@@ -7,31 +7,46 @@
 namespace onepass::cpu {
 namespace {
 
-// Copies `count` elements from `position` on, as rectangles of the last two axes.
+// Copies `count` elements from `position` on, as rectangles of the last axis and one before it.
 template <bool reading>
 void move(const View& view, int64_t position, int64_t count, std::byte* run) {
   const int64_t size = size_of(view.dtype), length = view.shape.back();
-  const auto copy = [&](Grid own, int64_t rows, int64_t columns) {
-    const Grid packed{run, columns * size, size};
+  // Row i of `own` is `pitch` * i elements past `first` in the run.
+  const auto copy = [&](Grid own, int64_t rows, int64_t columns, int64_t first, int64_t pitch) {
+    const Grid packed{run + first * size, pitch * size, size};
     copy_rectangle(size, reading ? packed : own, reading ? own : packed, rows, columns);
-    run += rows * columns * size;
-    return rows * columns;
   };
   const int64_t across = view.byte_strides.back();
   const int down = view.rank() - 2;
-  if (down < 0) return void(copy({view.data + position * across, 0, across}, 1, count));
+  if (down < 0) return copy({view.data + position * across, 0, across}, 1, count, 0, 0);
+  const int64_t height = view.shape[down], plane = height * length;
   int64_t index[max_rank];
   for (int axis = down + 1; axis >= 0; position /= view.shape[axis--])
     index[axis] = position % view.shape[axis];
-  for (int64_t column = index[down + 1]; count > 0; column = 0) {
+  for (int64_t column = index[down + 1], done = 0; count > 0;
+       column = 0, count -= done, run += done * size) {
     Grid own{view.data + column * across, view.byte_strides[down], across};
     for (int axis = 0; axis <= down; ++axis) own.data += index[axis] * view.byte_strides[axis];
-    const int64_t left = column > 0 || count < length ? 1 : view.shape[down] - index[down];
-    const int64_t rows = left == 1 || left * length <= count ? left : count / length;
-    count -= copy(own, rows, std::min(count, length - column));
-    index[down] += rows;
-    for (int axis = down; axis > 0 && index[axis] == view.shape[axis]; ++index[--axis])
-      index[axis] = 0;
+    int axis = down;
+    // Many small planes take fewer rectangles with one row from each.
+    if (down > 0 && column == 0 && index[down] == 0 && count / height > plane &&
+        view.shape[down - 1] - index[down - 1] > height) {
+      --axis;
+      const int64_t planes = std::min(view.shape[axis] - index[axis], count / plane);
+      for (int64_t row = 0; row < height; ++row)
+        copy({own.data + row * own.down, view.byte_strides[axis], across}, planes, length,
+             row * length, plane);
+      index[axis] += planes;
+      done = planes * plane;
+    } else {
+      const int64_t left = column > 0 || count < length ? 1 : height - index[down];
+      const int64_t rows = left == 1 || left * length <= count ? left : count / length;
+      const int64_t columns = std::min(count, length - column);
+      copy(own, rows, columns, 0, columns);
+      index[down] += rows;
+      done = rows * columns;
+    }
+    for (; axis > 0 && index[axis] == view.shape[axis]; ++index[--axis]) index[axis] = 0;
   }
 }
 

@@ -153,6 +153,19 @@ TEST_CASE("elementwise: operands that disagree on the fastest axis") {
   });
 }
 
+TEST_CASE("elementwise: many small planes with gaps between them") {
+  on_each_backend([] {
+    for (const Dims& shape : {Dims{2000, 2, 3}, Dims{5, 61, 3, 2}, Dims{2, 3, 150, 7, 2}}) {
+      for (const Layout layout : layouts) {
+        const Array x(pick(float_types), shape,
+                      random_values(View(nullptr, DType::float32, shape).size()), layout);
+        check(pick(binaries), x, Array(x.view.dtype, shape, x.values, Layout::sliced), shape,
+              pick(layouts));
+      }
+    }
+  });
+}
+
 TEST_CASE("elementwise: as many axes as the limit allows") {
   on_each_backend([] {
     Dims shape;
