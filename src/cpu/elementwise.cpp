@@ -10,11 +10,19 @@
 namespace onepass::cpu {
 namespace {
 
+// Whether it is broadcast from so few elements that they stay in the caches.
+bool is_reread(const View& view) {
+  int64_t distinct = 1;
+  for (int axis = 0; axis < view.rank(); ++axis)
+    distinct *= view.byte_strides[axis] != 0 ? view.shape[axis] : 1;
+  return distinct < view.size() && distinct * size_of(view.dtype) <= cached_bytes;
+}
+
 // Presents one input, however it is laid out or broadcast, as runs.
 class Loader {
  public:
   Loader(const MapInput& input, DType precision, bool cached)
-      : view_(input.array), precision_(precision), cached_(cached) {
+      : view_(input.array), precision_(precision), cached_(cached || is_reread(view_)) {
     constant_ = view_.data == nullptr || view_.size() == 1 ||
                 (view_.rank() == 1 && view_.byte_strides[0] == 0);
     if (constant_)
@@ -111,7 +119,7 @@ void map_natively(const MapTask& task, Operands operands, int64_t columns, int64
         rows = std::min(rows, all - begin / columns % all);
       }
       return Source{address_of(view, begin), view.dtype, view.byte_strides.back() == 0,
-                    operands.cached, view.byte_strides[axis] * each};
+                    operands.cached || is_reread(view), view.byte_strides[axis] * each};
     };
     const auto source = [&](int i) {
       if (operands.inputs[i].array.data != nullptr) return rows_of(operands.inputs[i].array);

@@ -53,8 +53,11 @@ Source source_of(const F* values) {
   return {reinterpret_cast<const std::byte*>(values), dtype_of<F>()};
 }
 
-// Whether an array may well be in the second caches, where asking for it ahead only takes time.
-inline bool is_cached(const View& view) { return view.size() * size_of(view.dtype) <= 1 << 20; }
+// So much may well be in the second caches, where asking for it ahead only takes time.
+inline constexpr int64_t cached_bytes = 1 << 20;
+inline bool is_cached(const View& view) {
+  return view.size() * size_of(view.dtype) <= cached_bytes;
+}
 
 // A result this large would only push other data out of the last cache, and writing it through
 // the cache would first read it.
