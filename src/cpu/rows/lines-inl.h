@@ -148,19 +148,23 @@ class BandLines {
   template <bool reading>
   void move_rows(const View& array, int64_t step, int64_t steps, F* lines) const {
     constexpr int64_t size = sizeof(F), most = 256 + line_unit;
-    alignas(64) F runs[line_unit][most];
-    for (int64_t first = 0; first < rows; first += line_unit) {
-      const int64_t height = std::min(line_unit, rows - first);
+    alignas(64) F runs[line_unit * most];
+    // Whole rows follow one another, and so make a single run.
+    const bool whole = steps == length_ && steps <= most;
+    const int64_t spacing = whole ? steps : most, batch = most / spacing * line_unit;
+    for (int64_t first = 0; first < rows; first += batch) {
+      const int64_t height = std::min(batch, rows - first), joined = whole ? height : 1;
       for (int64_t done = 0; done < steps; done += most) {
         const int64_t count = std::min(most, steps - done);
-        const Grid buffer{sink_of(runs[0]).data, most * size, size};
+        const Grid buffer{sink_of(runs).data, spacing * size, size};
         const Grid own{sink_of(lines + done * step_pitch() + first).data, size,
                        step_pitch() * size};
         if (!reading) copy_rectangle(size, buffer, own, height, count);
-        for (int64_t row = 0; row < height; ++row) {
+        for (int64_t row = 0; row < height; row += joined) {
           const int64_t position = (first_row + first + row) * length_ + step + done;
-          reading ? read_run(array, position, count, sink_of(runs[row]))
-                  : write_run(source_of(runs[row]), array, position, count);
+          F* const run = runs + row * spacing;
+          reading ? read_run(array, position, joined * count, sink_of(run))
+                  : write_run(source_of(run), array, position, joined * count);
         }
         if (reading) copy_rectangle(size, own, buffer, height, count);
       }
