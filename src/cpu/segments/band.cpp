@@ -52,6 +52,13 @@ void Band::find_rows(int64_t position, int64_t count, int64_t* rows) const {
   read_indices(index_, 0, count, true, rows);
 }
 
+void Band::find_rows_at(int64_t position, const uint16_t* places, int64_t count,
+                        int64_t* rows) const {
+  for (int64_t i = 0; i < count; ++i) rows[i] = position + places[i];
+  read_indices(order_, 0, count, true, rows);
+  read_indices(index_, 0, count, true, rows);
+}
+
 // find(done, count, rows) gives the next rows. A negative one is left out.
 template <bool reading, class Find>
 void Band::move(std::byte* packed, DType dtype, int64_t count, const Find& find) const {
@@ -108,13 +115,17 @@ void Band::write(Source from, int64_t position, int64_t count, bool stream) cons
       [&](int64_t done, int64_t size, int64_t* rows) { find_rows(position + done, size, rows); });
 }
 
+void Band::read_at(int64_t position, const uint16_t* places, int64_t count, Sink to) const {
+  move<true>(to.data, to.dtype, count, [&](int64_t done, int64_t size, int64_t* rows) {
+    find_rows_at(position, places + done, size, rows);
+  });
+}
+
 void Band::write_at(Source from, int64_t position, const uint16_t* places, int64_t count,
                     int64_t rows) const {
   move<false>(const_cast<std::byte*>(from.data), from.dtype, count,
               [&](int64_t done, int64_t size, int64_t* found) {
-                for (int64_t i = 0; i < size; ++i) found[i] = position + places[done + i];
-                read_indices(order_, 0, size, true, found);
-                read_indices(index_, 0, size, true, found);
+                find_rows_at(position, places + done, size, found);
                 for (int64_t i = 0; i < size; ++i) found[i] = found[i] < rows ? found[i] : -1;
               });
 }

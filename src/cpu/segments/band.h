@@ -21,7 +21,8 @@ class Band {
   void read(int64_t position, int64_t count, Sink to) const;
   // `from` has room to be read in whole steps.
   void write(Source from, int64_t position, int64_t count, bool stream) const;
-  // Row i is for position + places[i], and is left out if the array has no such row.
+  // In these two, row i is for position + places[i]. One that the array lacks is not written.
+  void read_at(int64_t position, const uint16_t* places, int64_t count, Sink to) const;
   void write_at(Source from, int64_t position, const uint16_t* places, int64_t count,
                 int64_t rows) const;
 
@@ -34,6 +35,7 @@ class Band {
   template <bool reading, class Find>
   void move(std::byte* packed, DType dtype, int64_t count, const Find& find) const;
   void find_rows(int64_t position, int64_t count, int64_t* rows) const;
+  void find_rows_at(int64_t position, const uint16_t* places, int64_t count, int64_t* rows) const;
 
   const Entries& array_;
   const View& order_;

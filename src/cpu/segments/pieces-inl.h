@@ -70,6 +70,20 @@ HWY_NOINLINE void spread_totals(const Pieces& pieces, const F* from, F* to) {
   }
 }
 
+// Gives each entry of `to` its piece's row in `from`, and runs over in the same way.
+template <class F>
+HWY_NOINLINE void spread_rows(const Pieces& pieces, const F* from, F* to) {
+  const Tag<F> d;
+  const int64_t n = lanes<F>(), width = pieces.width, step = width == 1 ? n : width;
+  for (int64_t piece = 0, count = pieces.count; piece < count; ++piece, from += width) {
+    const int64_t start = pieces.bounds[piece] * width, stop = pieces.bounds[piece + 1] * width;
+    for (int64_t column = (width - 1) & -n; column >= 0; column -= n) {
+      const auto row = width == 1 ? Set(d, *from) : LoadU(d, from + column);
+      for (int64_t at = start + column; at < stop; at += step) StoreU(row, d, to + at);
+    }
+  }
+}
+
 template <class F>
 struct alignas(64) Buffer {
   F values[tile_elements + step_elements];

@@ -118,6 +118,10 @@ class BandWork {
     Pieces pieces(width_);
     find_pieces(task_.grouping.heads + edges.begin / 64, edges.end - edges.begin, pieces);
     PieceTile<family, F> tile(task_.options, task_.totals);
+    if (task_.options.given_planes > 0) {
+      y_.read_at(edges.begin, pieces.bounds, pieces.count, sink_of(tile.x.values));
+      spread_rows(pieces, tile.x.values, tile.y.values);
+    }
     read(edges.begin, edges.end - edges.begin, tile);
     Ahead ahead[2];
     tile.reduce(pieces, ahead_of(edges.end, ahead));
@@ -146,8 +150,7 @@ class BandWork {
   template <class Arrays>
   void read(int64_t position, int64_t count, Arrays& arrays) const {
     x_.read(position, count, sink_of(arrays.x.values));
-    if (family == RowFamily::project || task_.options.given_planes > 0)
-      y_.read(position, count, sink_of(arrays.y.values));
+    if (family == RowFamily::project) y_.read(position, count, sink_of(arrays.y.values));
   }
 
   std::span<const Ahead> ahead_of(int64_t position, Ahead (&ahead)[2]) const {
@@ -173,10 +176,14 @@ class BandWork {
     const int64_t n = lanes<F>();
     // The state repeated, so that vectors can run across entries.
     alignas(64) F shifts[max_band + step_elements], sums[max_band + step_elements];
+    alignas(64) F given[max_band + step_elements];
+    std::fill_n(given, width_, F{1});
+    if (task_.options.given_planes > 0) y_.read(begin, 1, sink_of(given));
     for (int64_t i = 0, column = 0; i < width_ + n;
          ++i, column = column + 1 == width_ ? 0 : column + 1) {
       shifts[i] = static_cast<F>(tiles.shifts_of(index, side)[column]);
       sums[i] = static_cast<F>(tiles.sums_of(index, side)[column]);
+      given[i] = given[column];
     }
     if (task_.totals) {
       for (int64_t i = 0; i < width_; i += n)
@@ -196,12 +203,12 @@ class BandWork {
     const std::span<const Ahead> ahead = ahead_of(end, storage);
     with_fixed_options<family>(task_.options, [&](const RowOptions& options) HWY_ATTR {
       const int64_t width = width_, advance = n % width;
-      const bool has_y = family == RowFamily::project || options.given_planes > 0;
       for (int64_t i = 0, column = 0; i < elements; i += n) {
         if (i * sizeof(F) % 128 == 0) {
           for (const Ahead& next : ahead) next.fetch<F>(i, 1);
         }
-        const auto other = has_y ? Load(d, arrays.y.values + i) : Set(d, 1);
+        const auto other =
+            family == RowFamily::project ? Load(d, arrays.y.values + i) : LoadU(d, given + column);
         Store(result_of<family>(options, Load(d, arrays.x.values + i), other,
                                 LoadU(d, shifts + column), LoadU(d, sums + column), other),
               d, arrays.x.values + i);
