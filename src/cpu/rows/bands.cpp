@@ -32,9 +32,11 @@ std::optional<Bands> cut_bands(const RowTask& task) {
       fitting >= line_unit) {
     return Bands{task, width, turned, fitting - fitting % line_unit};
   }
-  // The padding of a last line would count in a plain total.
+  // Short rows would not earn back the merging of a line's steps, and the padding of a last line
+  // would count in a plain total.
   const int64_t fold = line_unit / std::gcd(width, line_unit);
-  const bool folds = width < narrow_band && fold * width <= widest_band && !task.options.total;
+  const bool folds = width < narrow_band &&
+                     fold * width <= std::min(widest_band, 8 * task.length) && !task.options.total;
   if (!folds && width < least_width) return std::nullopt;
   const int64_t size =
       folds ? width : round_up(ceil_div(width, ceil_div(width, band_for(task))), line_unit);
