@@ -107,28 +107,31 @@ int64_t native_columns(const MapTask& task, Operands operands) {
 void map_natively(const MapTask& task, Operands operands, int64_t columns, int64_t begin,
                   int64_t end) {
   alignas(double) std::byte numbers[2][sizeof(double)];
+  const bool cached[] = {operands.cached || is_reread(operands.inputs[0].array),
+                         operands.cached || is_reread(operands.inputs[1].array)};
   for (int64_t count = 0; begin < end; begin += count) {
     const int64_t column = begin % columns;
     const int64_t length = std::min(columns - column, end - begin);
     int64_t rows = length == columns ? (end - begin) / columns : 1;
-    const auto rows_of = [&](const View& view) {
+    const auto rows_of = [&](const View& view, bool near) {
       const int axis = view.rank() - (view.shape.back() > columns || view.rank() == 1 ? 1 : 2);
       const int64_t each = axis == view.rank() - 1 ? columns : 1;
       if (axis > 0 && rows > 1) {
         const int64_t all = view.shape[axis] / each;
         rows = std::min(rows, all - begin / columns % all);
       }
-      return Source{address_of(view, begin), view.dtype, view.byte_strides.back() == 0,
-                    operands.cached || is_reread(view), view.byte_strides[axis] * each};
+      return Source{address_of(view, begin), view.dtype, view.byte_strides.back() == 0, near,
+                    view.byte_strides[axis] * each};
     };
     const auto source = [&](int i) {
-      if (operands.inputs[i].array.data != nullptr) return rows_of(operands.inputs[i].array);
+      if (operands.inputs[i].array.data != nullptr)
+        return rows_of(operands.inputs[i].array, cached[i]);
       with_wide_type(task.precision, [&]<class F>(F) {
         new (numbers[i]) F(static_cast<F>(operands.inputs[i].number));
       });
       return Source{numbers[i], task.precision, true};
     };
-    const Source a = source(0), b = source(1), out = rows_of(operands.outs[0]);
+    const Source a = source(0), b = source(1), out = rows_of(operands.outs[0], true);
     count = rows * length;
     if (length < least_columns) {
       map_staged(task, operands, begin, begin + count, false);
@@ -186,6 +189,7 @@ void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t 
 }
 
 constexpr int64_t width = staged_elements;
+constexpr int64_t narrow = 96;
 constexpr int64_t column_bytes = 256;
 constexpr int buffers = 2;  // Further inputs that run down are gathered.
 
@@ -202,27 +206,36 @@ void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
   }
   const int64_t rows = out.shape[down];
   const int64_t columns = out.shape.back();
-  const int64_t across = ceil_div(columns, width);
-  const int64_t per_plane = ceil_div(rows, height) * across;
-  parallel_for(call, out.size() / (rows * columns) * per_plane, 1, [&](int64_t begin, int64_t end) {
+  // Narrow rectangles are taller, to earn back their cost.
+  const int64_t taller = std::clamp<int64_t>(narrow / columns, 1, 4);
+  const int64_t pitch = taller > 1 ? columns : width + 32;
+  height *= taller;
+  // Rectangles are taken in the result's order, in which some planes may lie between two rows.
+  int64_t between = 1;
+  for (int axis = down - 1;
+       axis >= 0 && std::abs(out.byte_strides[axis]) < std::abs(out.byte_strides[down]); --axis)
+    between *= out.shape[axis];
+  const int64_t across = ceil_div(columns, width), strips = ceil_div(rows, height);
+  const int64_t units = out.size() / (rows * columns) * strips * across;
+  parallel_for(call, units, 1, [&](int64_t begin, int64_t end) {
     alignas(64) std::byte turned[buffers][column_bytes * (width + 32)];
     const std::span inputs(ONEPASS_ON_STACK(MapInput, whole.inputs.size()), whole.inputs.size());
     const std::span outs(ONEPASS_ON_STACK(View, whole.outs.size()), whole.outs.size());
     for (int64_t unit = begin; unit < end; ++unit) {
-      const int64_t row = unit % per_plane / across * height;
-      const int64_t column = unit % across * width;
+      const int64_t strip = unit / across / between;
+      const int64_t plane = strip / strips * between + unit / across % between;
+      const int64_t row = strip % strips * height, column = unit % across * width;
       std::ranges::uninitialized_copy(whole.inputs, inputs);
       std::ranges::uninitialized_copy(whole.outs, outs);
       for_each_view(inputs, outs, [&](View& view) {
-        std::byte* const corner =
-            address_of(view, (unit / per_plane * rows + row) * columns + column);
+        std::byte* const corner = address_of(view, (plane * rows + row) * columns + column);
         view = drop_axes(view, down);
         view.data = corner;
         view.shape = {std::min(height, rows - row), std::min(width, columns - column)};
       });
       int used = 0;
       for_each_view(inputs, {}, [&](View& view) {
-        if (used < buffers && runs_down(view)) view = turn(view, turned[used++], width + 32);
+        if (used < buffers && runs_down(view)) view = turn(view, turned[used++], pitch);
       });
       for_each_view(inputs, outs, [](View& view) { view = merged(view); });
       map_range(task, {inputs, outs, whole.cached}, 0, outs[0].size(), stream);

@@ -150,6 +150,11 @@ TEST_CASE("elementwise: operands that disagree on the fastest axis") {
             Layout::reversed);
       check(pick(unaries), operand(Layout::transposed));
     }
+    for (const Dims& narrow : {Dims{600, 3, 17}, Dims{300, 2, 3, 40}, Dims{530, 48}}) {
+      const Values values = random_values(View(nullptr, DType::float32, narrow).size());
+      check(pick(binaries), Array(pick(float_types), narrow, values),
+            Array(pick(float_types), narrow, values, Layout::transposed), narrow);
+    }
   });
 }
 
