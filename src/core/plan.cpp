@@ -1,6 +1,7 @@
 #include "core/plan.h"
 
 #include <cstdlib>
+#include <utility>
 
 #include "core/layout.h"
 
@@ -9,8 +10,33 @@ namespace {
 
 // Up to this many elements stay in a cache in whatever order they are read.
 constexpr int64_t cached_elements = 1 << 14;
-// Rectangles of narrower planes would be mostly empty.
+// Rectangles of narrower planes pay only where a line would leave the cache before its next use.
 constexpr int64_t narrowest_plane = 16;
+
+// Makes one axis of any two that follow each other in all views.
+void merge_jointly(std::span<MapInput> inputs, std::span<View> outs) {
+  const View& out = outs[0];
+  Dims kept;
+  for (int axis = 0; axis < out.rank(); ++axis) {
+    bool joins = axis + 1 < out.rank();
+    for_each_view(inputs, outs, [&](const View& view) {
+      joins =
+          joins && view.byte_strides[axis] == view.shape[axis + 1] * view.byte_strides[axis + 1];
+    });
+    if (!joins) kept.push_back(axis);
+  }
+  if (kept.size() == out.rank()) return;
+  Dims shape;
+  int64_t extent = 1;
+  for (int axis = 0; axis < out.rank(); ++axis) {
+    extent *= out.shape[axis];
+    if (axis == kept[shape.size()]) shape.push_back(std::exchange(extent, 1));
+  }
+  for_each_view(inputs, outs, [&](View& view) {
+    view = select_axes(view, kept);
+    view.shape = shape;
+  });
+}
 
 // An axis along which an input moves less than along the last one, or -1.
 int rival_axis(std::span<const MapInput> inputs, int last) {
@@ -70,9 +96,12 @@ bool plan_map(std::span<MapInput> inputs, std::span<View> outs) {
     axes = by_falling_stride(out, axes);
     if (axes != all_axes(out.rank())) change([&](View& view) { view = select_axes(view, axes); });
   }
+  const bool is_large = out.size() > cached_elements;
+  if (is_large) merge_jointly(inputs, outs);
   const int rank = out.rank();
-  const int rival = out.size() > cached_elements ? rival_axis(inputs, rank - 1) : -1;
-  if (rival < 0 || std::min(out.shape[rival], out.shape.back()) < narrowest_plane) {
+  const int rival = is_large ? rival_axis(inputs, rank - 1) : -1;
+  if (rival < 0 || (std::min(out.shape[rival], out.shape.back()) < narrowest_plane &&
+                    drop_axes(out, rival + 1).size() <= cached_elements)) {
     change([](View& view) { view = merged(view); });
     return false;
   }

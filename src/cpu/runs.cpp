@@ -66,21 +66,26 @@ void scatter(const std::byte* from, const View& to, int64_t position, int64_t co
   move<false>(to, position, count, const_cast<std::byte*>(from));
 }
 
-View turn(const View& from, std::byte* to, int64_t pitch) {
-  // Columns that are read side by side, and that are fetched ahead.
-  constexpr int64_t band = 8;
-  const int64_t rows = from.shape[0], columns = from.shape[1], size = size_of(from.dtype);
-  const int64_t down = from.byte_strides[0], across = from.byte_strides[1];
-  for (int64_t first = 0; first < columns; first += band) {
-    std::byte* const top = from.data + first * across;
-    for (int64_t i = 2 * band; i < 3 * band; ++i) {
-      for (int64_t byte = 0; byte < rows * size + 64; byte += 64)
-        __builtin_prefetch(top + i * across + (down < 0 ? -byte : byte), 0, 2);
+View turn(const View& from, std::byte* to, const Dims& strides) {
+  const View copy(to, from.dtype, from.shape, strides, from.device);
+  const int64_t rows = from.shape[1], columns = from.shape[2], size = size_of(from.dtype);
+  const int64_t down = from.byte_strides[1], across = from.byte_strides[2];
+  // Columns that are read side by side, and that are fetched ahead. Few or close ones need neither.
+  const bool is_spread = columns > 32 && std::abs(across) > 128;
+  const int64_t band = is_spread ? 8 : columns;
+  for (int64_t plane = 0; plane < from.shape[0]; ++plane) {
+    for (int64_t first = 0; first < columns; first += band) {
+      std::byte* const top = from.data + plane * from.byte_strides[0] + first * across;
+      for (int64_t i = 2 * band; is_spread && i < 3 * band; ++i) {
+        for (int64_t byte = 0; byte < rows * size + 64; byte += 64)
+          __builtin_prefetch(top + i * across + (down < 0 ? -byte : byte), 0, 2);
+      }
+      copy_rectangle(size,
+                     {to + plane * copy.byte_strides[0] + first * size, copy.byte_strides[1], size},
+                     {top, down, across}, rows, std::min(band, columns - first));
     }
-    copy_rectangle(size, {to + first * size, pitch * size, size}, {top, down, across}, rows,
-                   std::min(band, columns - first));
   }
-  return {to, from.dtype, from.shape, {pitch, 1}, from.device};
+  return copy;
 }
 
 void read_run(const View& from, int64_t position, int64_t count, Sink to) {

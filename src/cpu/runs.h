@@ -20,8 +20,9 @@ struct alignas(64) Staging {
 void gather(const View& from, int64_t position, int64_t count, std::byte* to);
 void scatter(const std::byte* from, const View& to, int64_t position, int64_t count);
 
-// Copies a matrix whose columns are runs to rows `pitch` elements apart, and returns the copy.
-View turn(const View& from, std::byte* to, int64_t pitch);
+// Copies a stack of matrices whose columns are runs, and returns the copy. It has these strides, in
+// elements, and the last is 1.
+View turn(const View& from, std::byte* to, const Dims& strides);
 
 // These convert too.
 void read_run(const View& from, int64_t position, int64_t count, Sink to);

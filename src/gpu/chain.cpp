@@ -75,33 +75,33 @@ struct ChainKernel : KernelOf<F> {
 struct CrossedChainKernel : KernelOf<> {
   using Array = CrossedOperand<float>;
   using Shared = Turned<float>;
-  static constexpr int packs = square_share / pack_size<float>;
+  static constexpr int packs = rectangle_share / pack_size<float>;
   [[maybe_unused]] static constexpr int resident_blocks = 3;
 
   Code<float, true> code;
   Table<Array, crossed_arrays> arrays;
-  Squares squares;
+  Rectangles rectangles;
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
-    const Square square = squares.place(block);
+    const Rectangle rectangle = rectangles.place(block);
     const Slots<float, packs> slots{reinterpret_cast<Words<16>*>(block.local()) + block.thread(),
                                     block_threads};
     // Each input's loads are under way while the one before it is finished.
     Array::Loaded next = {};
-    arrays.at[0].start(square, next);
+    arrays.at[0].start(rectangle, next);
     ONEPASS_ROLLED
     for (int i = 0; i < code.inputs; ++i) {
       Array::Loaded loaded;
       Values<float, packs> values;
       ONEPASS_UNROLL
-      for (int k = 0; k < square_share; ++k) loaded[k] = next[k];
-      if (i + 1 < code.inputs) arrays.at[i + 1].start(square, next);
-      arrays.at[i].finish(block, square, loaded, shared, i > 0, values);
+      for (int k = 0; k < rectangle_share; ++k) loaded[k] = next[k];
+      if (i + 1 < code.inputs) arrays.at[i + 1].start(rectangle, next);
+      arrays.at[i].finish(block, rectangle, loaded, shared, i > 0, values);
       slots.keep(i, values);
     }
     run_code(code, slots, [&](int place, const Values<float, packs>& values) {
-      arrays.at[code.inputs + place].write(square, values);
+      arrays.at[code.inputs + place].write(rectangle, values);
     });
   }
 };
@@ -145,8 +145,8 @@ void launch_crossed(Call& call, const ChainTask& task) {
   arrays.reserve(crossed_arrays);
   for (const MapInput& input : task.inputs) arrays.emplace_back(call, input);
   for (const View& out : task.outs) arrays.emplace_back(call, out);
-  const Kernel kernel{{}, {call, task}, {call, arrays}, Squares(task.outs[0].shape)};
-  launch(call, kernel.squares.count(task.outs[0].size()), kernel,
+  const Kernel kernel{{}, {call, task}, {call, arrays}, Rectangles(task.outs[0].shape)};
+  launch(call, kernel.rectangles.count(task.outs[0].size()), kernel,
          {.local_bytes = task.slots * slot_bytes(Kernel::packs) * block_threads});
 }
 
@@ -155,6 +155,7 @@ void launch_crossed(Call& call, const ChainTask& task) {
 void run(Call& call, const ChainTask& task) {
   const int64_t room = local_bytes_of(call);
   if (task.crossed && task.precision == DType::float32 &&
+      Rectangles(task.outs[0].shape).are_filled() &&
       fits<float>(task, crossed_arrays, CrossedChainKernel::packs,
                   room - int{sizeof(Turned<float>)})) {
     return launch_crossed(call, task);

@@ -50,22 +50,22 @@ struct CrossedKernel : KernelOf<F> {
   static constexpr int resident_blocks = sizeof(F) == 8 ? 2 : arity == 1 ? 5 : 4;
 
   Formula formula;
-  Squares squares;
+  Rectangles rectangles;
   Array inputs[arity];
   Array out;
 
   template <class Block>
   ONEPASS_DEVICE void operator()(const Block& block, Shared& shared) const {
-    const Square square = squares.place(block);
+    const Rectangle rectangle = rectangles.place(block);
     typename Array::Loaded loaded[arity] = {};
-    F values[arity][square_share];
+    F values[arity][rectangle_share];
     ONEPASS_UNROLL
-    for (int i = 0; i < arity; ++i) inputs[i].start(square, loaded[i]);
+    for (int i = 0; i < arity; ++i) inputs[i].start(rectangle, loaded[i]);
     ONEPASS_UNROLL
     for (int i = 0; i < arity; ++i)
-      inputs[i].finish(block, square, loaded[i], shared, i > 0 && inputs[0].turns(), values[i]);
+      inputs[i].finish(block, rectangle, loaded[i], shared, i > 0 && inputs[0].turns(), values[i]);
     apply<arity>(formula, values[0], values[arity - 1]);
-    out.write(square, values[0]);
+    out.write(rectangle, values[0]);
   }
 };
 
@@ -73,15 +73,21 @@ template <class F, int arity>
 void launch_crossed(Call& call, const MapTask& task) {
   CrossedKernel<F, arity> kernel;
   kernel.formula = task.formula;
-  kernel.squares = Squares(task.out.shape);
+  kernel.rectangles = Rectangles(task.out.shape);
   for (int i = 0; i < arity; ++i) kernel.inputs[i] = {call, task.inputs[i]};
   kernel.out = {call, task.out};
-  launch(call, kernel.squares.count(task.out.size()), kernel);
+  launch(call, kernel.rectangles.count(task.out.size()), kernel);
 }
 
 }  // namespace
 
 void run(Call& call, const MapTask& task) {
+  if (task.crossed && !Rectangles(task.out.shape).are_filled()) {
+    MapTask strided = task;
+    strided.crossed = false;
+    for_each_view(strided.inputs, {&strided.out, 1}, [](View& view) { view = merged(view); });
+    return run(call, strided);
+  }
   if (task.crossed) {
     return with_wide_type(task.precision, [&](auto number) {
       using F = decltype(number);

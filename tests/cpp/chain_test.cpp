@@ -166,17 +166,19 @@ TEST_CASE("chain: operands that disagree on the fastest axis") {
   on_each_backend([] {
     const Chain chain =
         fuse<3>([](Value a, Value b, Value c) { return std::array{a * b + c, c - a}; });
-    const Dims shape{131, 2, 70};
-    for (const DType dtype : {DType::float32, DType::float64}) {
-      for (const Layout layout : {Layout::dense, Layout::transposed}) {
-        Call call;
-        for (const Layout own : {Layout::transposed, layout, Layout::transposed})
-          call.inputs.emplace_back(DType::float16, shape, random_values(int64_t{131} * 140), own);
-        call.results.emplace_back(dtype, shape, Layout::sliced);
-        call.results.emplace_back(dtype, shape, layout);
-        call.run(chain);
-        const std::vector<Values> expected = step_by_step(chain, call, shape, dtype);
-        for (int i = 0; i < 2; ++i) expect_same(call.results[i].read(), expected[i]);
+    for (const Dims& shape : {Dims{131, 2, 70}, Dims{20, 41, 22}, Dims{30, 600}}) {
+      const int64_t size = View(nullptr, DType::float16, shape).size();
+      for (const DType dtype : {DType::float32, DType::float64}) {
+        for (const Layout layout : {Layout::dense, Layout::transposed}) {
+          Call call;
+          for (const Layout own : {Layout::transposed, layout, Layout::transposed})
+            call.inputs.emplace_back(DType::float16, shape, random_values(size), own);
+          call.results.emplace_back(dtype, shape, Layout::sliced);
+          call.results.emplace_back(dtype, shape, layout);
+          call.run(chain);
+          const std::vector<Values> expected = step_by_step(chain, call, shape, dtype);
+          for (int i = 0; i < 2; ++i) expect_same(call.results[i].read(), expected[i]);
+        }
       }
     }
   });

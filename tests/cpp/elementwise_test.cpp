@@ -158,6 +158,21 @@ TEST_CASE("elementwise: operands that disagree on the fastest axis") {
   });
 }
 
+TEST_CASE("elementwise: axes in any orders, in planes of any proportions") {
+  const Dims shapes[] = {{20, 90, 22}, {5, 3500, 2},   {3, 18000},    {18000, 3},    {17, 1100},
+                         {1100, 30},   {7, 5, 19, 33}, {2, 70, 1030}, {3, 9, 2, 500}};
+  on_each_backend([&] {
+    for (const Dims& shape : shapes) {
+      const Values values = random_values(View(nullptr, DType::float32, shape).size());
+      for (const Layout layout : {Layout::transposed, Layout::shuffled, Layout::shuffled}) {
+        check(pick(binaries), Array(pick(float_types), shape, values, layout),
+              Array(pick(float_types), shape, random_values(std::ssize(values)), Layout::shuffled),
+              shape, layout == Layout::shuffled ? layout : Layout::dense);
+      }
+    }
+  });
+}
+
 TEST_CASE("elementwise: many small planes with gaps between them") {
   on_each_backend([] {
     for (const Dims& shape : {Dims{2000, 2, 3}, Dims{5, 61, 3, 2}, Dims{2, 3, 150, 7, 2}}) {

@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <cstdlib>
+#include <numeric>
 
 #include "core/layout.h"
 #include "core/plan.h"
@@ -65,8 +66,11 @@ Dims strides_for(const Dims& shape, int64_t size, Layout layout) {
   int64_t stride = layout == Layout::stepped     ? 2 * size
                    : layout == Layout::unaligned ? size + 1
                                                  : size;
-  for (int i = shape.size() - 1; i >= 0; --i) {
-    const int axis = layout == Layout::transposed ? shape.size() - 1 - i : i;
+  std::vector<int> fastest_first(shape.size());
+  std::iota(fastest_first.begin(), fastest_first.end(), 0);
+  if (layout != Layout::transposed) std::ranges::reverse(fastest_first);
+  if (layout == Layout::shuffled) std::ranges::shuffle(fastest_first, generator());
+  for (const int axis : fastest_first) {
     strides[axis] = layout == Layout::reversed ? -stride : stride;
     stride *= std::max<int64_t>(shape[axis], 1) + (layout == Layout::sliced ? 1 : 0);
   }

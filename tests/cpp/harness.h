@@ -52,7 +52,8 @@ enum class Layout : uint8_t {
   stepped,     // Every other element.
   transposed,  // The first axis varies fastest.
   reversed,
-  unaligned  // Records of an odd size, on the CPU; elsewhere as `offset`.
+  unaligned,  // Records of an odd size, on the CPU; elsewhere as `offset`.
+  shuffled    // The axes lie in a random order. It is not among `layouts`.
 };
 inline constexpr Layout layouts[] = {Layout::dense,    Layout::offset,     Layout::sliced,
                                      Layout::stepped,  Layout::transposed, Layout::reversed,
