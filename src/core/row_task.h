@@ -23,6 +23,9 @@ constexpr bool writes(RowFamily family) {
   return family != RowFamily::weigh && family != RowFamily::token;
 }
 
+// From this length on, a result that runs another way than x is worth a step of its own.
+inline constexpr int64_t long_crossing = 16;
+
 struct RowOptions {
   bool logarithm = false;  // log_softmax and not softmax, or its gradient.
   bool sign = false;       // A negative sum of weights gives the logarithm of its magnitude.

@@ -1,6 +1,58 @@
 #include "ops/rows.h"
 
+#include "split/planner.h"
+
 namespace onepass {
+namespace {
+
+// Scratch for a tile of results: enough to earn back two launches or loops, and within the last
+// cache.
+constexpr int64_t least_tile_bytes(bool on_host) { return on_host ? 64 << 10 : 2 << 20; }
+constexpr int64_t usual_tile_bytes(bool on_host) { return on_host ? 4 << 20 : 24 << 20; }
+constexpr int64_t most_tile_bytes = 32 << 20;
+constexpr int64_t least_run = 32;  // A tile's neighbouring elements, in x and in the result.
+
+// Tiles of whole rows, if the result would be scattered element by element: its neighbours belong
+// to different rows, which lie far apart in x. `order` is that of x.
+std::optional<split::Tiling> crossed_tiles(const View& x, const Dims& order, const Dims& kept,
+                                           const View& out) {
+  const bool on_host = out.device.type == DeviceType::cpu;
+  const int64_t size = size_of(out.dtype);
+  if (out.size() * size < least_tile_bytes(on_host)) return std::nullopt;
+  const auto place_in = [](const Dims& axes, int64_t axis) {
+    return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
+  };
+  const auto is_kept = [&](int64_t axis) { return place_in(kept, axis) < kept.size(); };
+  const Dims own = by_falling_stride(out, order);
+  if (!is_kept(own.back()) ||
+      drop_axes(select_axes(x, order), place_in(order, own.back()) + 1).size() < long_crossing) {
+    return std::nullopt;
+  }
+  Dims least = reduce_shape(x.shape, ~0U, true);
+  for (const Dims* axes : {&order, &own}) {
+    for (int64_t i = axes->size() - 1, wanted = least_run; i >= 0; --i) {
+      const auto axis = static_cast<int>((*axes)[static_cast<int>(i)]);
+      if (is_kept(axis)) least[axis] = std::clamp(wanted, least[axis], x.shape[axis]);
+      wanted = ceil_div(wanted, x.shape[axis]);
+    }
+  }
+  const int64_t rows = View(nullptr, out.dtype, least).size();
+  const int64_t row_bytes = out.size() / select_axes(out, kept).size() * size;
+  if (rows * row_bytes > most_tile_bytes) return std::nullopt;
+  return split::Tiling(x.shape, kept, least,
+                       {.elements = std::max(rows, usual_tile_bytes(on_host) / row_bytes)});
+}
+
+// An array like `view` at `data`, without gaps, whose longer axes lie in this order.
+View dense_in_order(std::byte* data, View view, const Dims& order) {
+  const View packed(data, view.dtype, select_axes(view, order).shape);
+  view.data = data;
+  for (int i = 0; i < order.size(); ++i)
+    view.byte_strides[static_cast<int>(order[i])] = packed.byte_strides[i];
+  return view;
+}
+
+}  // namespace
 
 uint32_t axis_bits(const char* function, const Dims& shape, const Dims& axes) {
   uint32_t bits = 0;
@@ -47,22 +99,12 @@ void run_rows(Operation& operation, RowFamily family, RowOptions options, double
   const View& x = *arrays.x;
   const View& result = writes(family) ? *arrays.out : *arrays.numbers;
   if (result.size() == 0) return;
-  Dims kept, summed;
+  Dims order, kept, summed;
   for (const int64_t axis : by_falling_stride(x, all_axes(x.rank()))) {
+    if (x.shape[static_cast<int>(axis)] == 1) continue;
+    order.push_back(axis);
     ((arrays.reduced >> axis & 1) != 0 ? summed : kept).push_back(axis);
   }
-  const auto as_rows = [&](const View* view) {
-    if (view == nullptr) return RowArray{};
-    return RowArray{merged(select_axes(*view, concatenate(kept, summed))),
-                    merged(select_axes(*view, kept)), merged(select_axes(*view, summed))};
-  };
-  const auto for_rows = [&](const View& view) {
-    return merged(select_axes(with_reduced_axes(view, x.shape, arrays.reduced), kept));
-  };
-  const auto as_numbers = [&](const View* view) {
-    return view == nullptr ? RowNumbers{}
-                           : RowNumbers{for_rows(drop_axes(*view, 1)), view->byte_strides[0]};
-  };
 
   DType precision = DType::float32;
   bool overlap = false;
@@ -76,16 +118,28 @@ void run_rows(Operation& operation, RowFamily family, RowOptions options, double
   }
   options.planes = arrays.numbers != nullptr ? static_cast<int>(arrays.numbers->shape[0]) : 0;
   options.given_planes = arrays.given != nullptr ? static_cast<int>(arrays.given->shape[0]) : 0;
-  write_result(operation, result, overlap, [&](const View& target) {
+  // cut(view) is the part to work on, of a view with the axes of x. The result is such a part.
+  const auto run = [&](const auto& cut, const View& target) {
+    const auto as_rows = [&](const View& view) {
+      return RowArray{merged(select_axes(view, concatenate(kept, summed))),
+                      merged(select_axes(view, kept)), merged(select_axes(view, summed))};
+    };
+    const auto for_rows = [&](const View& view) {
+      return merged(select_axes(cut(with_reduced_axes(view, x.shape, arrays.reduced)), kept));
+    };
+    const auto as_numbers = [&](const View* view) {
+      return view == nullptr ? RowNumbers{}
+                             : RowNumbers{for_rows(drop_axes(*view, 1)), view->byte_strides[0]};
+    };
     RowTask task{family,
                  precision,
                  options,
                  scale,
                  0,
                  0,
-                 as_rows(&x),
-                 as_rows(arrays.y),
-                 as_rows(writes(family) ? &target : nullptr),
+                 as_rows(cut(x)),
+                 arrays.y != nullptr ? as_rows(cut(*arrays.y)) : RowArray{},
+                 writes(family) ? as_rows(target) : RowArray{},
                  arrays.labels != nullptr ? for_rows(*arrays.labels) : View(),
                  as_numbers(writes(family) ? arrays.numbers : &target),
                  as_numbers(arrays.given)};
@@ -93,6 +147,19 @@ void run_rows(Operation& operation, RowFamily family, RowOptions options, double
     task.length = task.x.along.size();
     if (task.length == 0) task.x.all = task.y.all = View();
     operation.run(task);
+  };
+  write_result(operation, result, overlap, [&](const View& target) {
+    const auto tiles = writes(family) ? crossed_tiles(x, order, kept, target) : std::nullopt;
+    if (!tiles) return run(std::identity(), target);
+    // A tile is written in the order of x, which keeps a row's bits, and transposed from there.
+    const View first = tiles->cut({target}, 0);
+    auto* const scratch = operation.take<std::byte>(first.size() * size_of(first.dtype));
+    for (int64_t index = 0; index < tiles->count(); ++index) {
+      const auto cut = [&](const View& view) { return tiles->cut({view}, index); };
+      const View part = cut(target), dense = dense_in_order(scratch, part, order);
+      run(cut, dense);
+      convert(operation, dense, part);
+    }
   });
 }
 

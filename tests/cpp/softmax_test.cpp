@@ -196,6 +196,15 @@ TEST_CASE("softmax and tokens: long rows across any width, in any two layouts") 
   });
 }
 
+TEST_CASE("softmax: results whose axes lie in another order") {
+  on_each_backend([] {
+    for (const Shape& shape : {Shape{20, 90, 22}, Shape{300, 3, 41}, Shape{35, 200, 5}}) {
+      for (int round = 0; round < 4; ++round)
+        check_softmax(shape, pick(float_types), Layout::shuffled);
+    }
+  });
+}
+
 TEST_CASE("softmax and tokens: sums of rows too long to be held do not drift") {
   on_each_backend([] {
     check_softmax({2, 1000003, 1}, DType::float32, Layout::dense);

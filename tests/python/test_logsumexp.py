@@ -64,3 +64,13 @@ def test_a_transposed_result_has_the_bits_of_a_straight_one(kind, shape):
     straight = kind.host(op.log_softmax(x, -1))
     turned = kind.host(op.log_softmax(x.swapaxes(-1, -2), -2))
     assert np.array_equal(turned.swapaxes(-1, -2), straight)
+
+
+@pytest.mark.kinds("numpy", "torch", "cupy")
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_softmax_of_permuted_axes_in_many_tiles(kind, rng, axis):
+    x = kind.array(rng.standard_normal((210, 190, 170), np.float32))
+    straight = kind.host(op.softmax(x, axis))
+    for a, b in ((0, 2), (1, 2)):
+        turned = op.softmax(x.swapaxes(a, b), {a: b, b: a}.get(axis, axis))
+        np.testing.assert_allclose(kind.host(turned).swapaxes(a, b), straight, rtol=1e-5)

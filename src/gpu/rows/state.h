@@ -8,9 +8,6 @@
 
 namespace onepass::gpu {
 
-// From this length on, a result that runs another way than x is worth a step of its own.
-inline constexpr int64_t long_crossing = 16;
-
 // False if the task does not suit the method.
 bool run_held(Call& call, const RowTask& task);
 void run_streamed(Call& call, const RowTask& task);
