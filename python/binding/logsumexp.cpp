@@ -46,12 +46,12 @@ nb::object py_weighted_logsumexp(nb::handle x, nb::handle b, nb::handle axis, nb
   });
 }
 
-nb::object py_logsumexp_backward(nb::handle x, nb::handle grad, nb::handle axis) {
+nb::object py_logsumexp_backward(nb::handle x, nb::handle grad, nb::handle axis, bool follows) {
   Frame frame("logsumexp_backward");
   const View& input = frame.input("x", x);
   const View& upstream = frame.input("grad", grad);
   const Dims axes = parse_axes(frame, axis, input.rank());
-  const View& result = frame.result(nb::none(), input.shape, input.dtype);
+  const View& result = frame.result(nb::none(), input.shape, input.dtype, follows);
   return frame.run(
       [&](const Context& context) { logsumexp_backward(input, upstream, axes, result, context); });
 }
@@ -124,12 +124,12 @@ nb::object py_token_statistics(nb::handle logits, nb::handle labels, nb::handle 
 
 nb::object py_token_statistics_backward(nb::handle logits, nb::handle labels, nb::handle statistics,
                                         nb::handle grad, nb::handle temperature,
-                                        nb::handle ignore_index, nb::handle weights,
-                                        nb::handle out) {
+                                        nb::handle ignore_index, nb::handle weights, nb::handle out,
+                                        bool follows) {
   TokenFrame frame(logits, labels, temperature, ignore_index, weights);
   const View& saved = frame.input("statistics", statistics);
   const View& upstream = frame.input("grad", grad);
-  const View& result = frame.result(out, frame.logits.shape, frame.logits.dtype);
+  const View& result = frame.result(out, frame.logits.shape, frame.logits.dtype, follows);
   return frame.run([&](const Context& context) {
     token_statistics_backward(frame.logits, frame.labels, frame.options, saved, upstream, result,
                               context);
@@ -145,7 +145,7 @@ void define_logsumexp(nb::module_& m) {
         nb::kw_only(), required("keepdims") = false, optional("dtype"), nb::arg("signed") = false,
         optional("device"));
   m.def("logsumexp_backward", py_logsumexp_backward, required("x"), required("grad"),
-        required("axis"));
+        required("axis"), nb::arg("follows") = false);
   define_softmax(m, "softmax", softmax, "softmax_backward", softmax_backward);
   define_softmax(m, "log_softmax", log_softmax, "log_softmax_backward", log_softmax_backward);
 
@@ -158,7 +158,7 @@ void define_logsumexp(nb::module_& m) {
         nb::arg("total") = false, optional("weights"));
   m.def("token_statistics_backward", py_token_statistics_backward, required("logits"),
         required("labels"), required("statistics"), required("grad"), nb::kw_only(), temperature(),
-        ignore_index(), optional("weights"), optional("out"));
+        ignore_index(), optional("weights"), optional("out"), nb::arg("follows") = false);
 }
 
 }  // namespace onepass::python

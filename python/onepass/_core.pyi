@@ -142,7 +142,7 @@ def weighted_logsumexp(
     signed: bool = False,
     device: Any = None,
 ) -> Any: ...
-def logsumexp_backward(x: Any, grad: Any, axis: _Axes) -> Any: ...
+def logsumexp_backward(x: Any, grad: Any, axis: _Axes, follows: bool = False) -> Any: ...
 def softmax(x: Any, axis: SupportsIndex = -1, *, dtype: object = None, out: Any = None) -> Any: ...
 def log_softmax(
     x: Any, axis: SupportsIndex = -1, *, dtype: object = None, out: Any = None
@@ -174,6 +174,7 @@ def token_statistics_backward(
     ignore_index: int = -100,
     weights: Any = None,
     out: Any = None,
+    follows: bool = False,
 ) -> Any: ...
 
 # A carry is (values, scale), signs are (bits, scales) and moments are (exp_avg, exp_avg_sq). The

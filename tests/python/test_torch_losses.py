@@ -39,6 +39,21 @@ def test_cross_entropy(kind, rng, shape, reduction):
 
 
 @pytest.mark.kinds("torch")
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_gradient_has_the_layout_of_its_logits(kind, rng, layout):
+    x = kind.array(rng.normal(size=(2, 21, 9, 40))).contiguous(memory_format=layout)
+    target = kind.array(rng.integers(21, size=(2, 9, 40)), "int64")
+    x.requires_grad_()
+    for ours, theirs in (
+        (cross_entropy(x, target), F.cross_entropy(x, target)),
+        (op.logsumexp(x, 1).sum(), x.logsumexp(1).sum()),
+    ):
+        (gradient,) = torch.autograd.grad(ours, x)
+        assert gradient.stride() == x.stride()
+        assert_close(gradient, torch.autograd.grad(theirs, x)[0])
+
+
+@pytest.mark.kinds("torch")
 def test_cross_entropy_of_sliced_bfloat16_logits(kind, rng):
     x = kind.array(rng.normal(size=(2, 4, 300)) * 4, "bfloat16").requires_grad_()
     target = kind.array([[5, -100, 299], [0, 7, -100]], "int64")

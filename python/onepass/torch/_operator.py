@@ -52,11 +52,20 @@ class Operator:
     first. `kernel` changes no input and returns new tensors. `fake` takes the same arguments, and
     returns empty tensors with the shapes, strides and types of the kernel's; it must not turn a
     size into a Python integer.
+
+    A kernel that `follows` takes one more argument, which lets its result keep the input's order of
+    axes. It is left out under tracing, since the compiler may change an input's strides.
     """
 
-    def __init__(self, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        schema: str,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any],
+        follows: bool = False,
+    ) -> None:
         self.name = schema.partition("(")[0]
-        self.kernel = kernel
+        self.kernel = (lambda *arguments: kernel(*arguments, True)) if follows else kernel
         self.tensors = schema.partition("->")[0].count("Tensor")
         self.record: Callable[..., Any] | None = None
         _LIBRARY.define(schema, tags=_TAGS)  # type: ignore[no-untyped-call]

@@ -23,6 +23,7 @@ backward = Operator(
     "logsumexp_backward(Tensor x, Tensor grad, int[]? axes) -> Tensor",
     _core.logsumexp_backward,
     lambda x, grad, axes: x.new_empty(x.shape),
+    follows=True,
 )
 
 

@@ -52,6 +52,7 @@ def _backward_kernel(
     temperature: float,
     ignore_index: int,
     group: str | None,
+    follows: bool = False,
 ) -> Any:
     return _core.token_statistics_backward(
         logits,
@@ -61,6 +62,7 @@ def _backward_kernel(
         temperature=temperature,
         ignore_index=ignore_index,
         weights=weights,
+        follows=follows,
     )
 
 
@@ -75,6 +77,7 @@ backward = Operator(
     "Tensor grad, float temperature, int ignore_index, str? group) -> Tensor",
     _backward_kernel,
     lambda logits, *_: logits.new_empty(logits.shape),
+    follows=True,
 )
 
 
