@@ -49,6 +49,15 @@ class Loader {
     return {staging_.bytes, view_.dtype};
   }
 
+  // Copies the run straight to where it belongs, unless it would be used in place or converted.
+  bool gather_into(Sink sink, int64_t position, int64_t count) const {
+    const bool suits = !constant_ && sink.dtype == view_.dtype && !sink.stream &&
+                       count >= step_elements && count <= staged_elements &&
+                       adjacent_from(view_, position) == 0;
+    if (suits) gather(view_, position, count, sink.data);
+    return suits;
+  }
+
  private:
   void repeat(double number) {
     with_wide_type(precision_, [&]<class F>(F) {
@@ -83,6 +92,7 @@ void map_staged(const MapTask& task, Operands operands, int64_t begin, int64_t e
       operands.outs[0], begin, end, stream,
       [&](int64_t position) { return std::min(a.limit(position), b.limit(position)); },
       [&](int64_t position, int64_t count, Sink sink) {
+        if (task.formula == Formula::identity && a.gather_into(sink, position, count)) return;
         map_steps(task.formula, task.precision, a.load(position, count), b.load(position, count),
                   sink, round_up(count, step_elements));
       });
@@ -120,8 +130,10 @@ void map_natively(const MapTask& task, Operands operands, int64_t columns, int64
         const int64_t all = view.shape[axis] / each;
         rows = std::min(rows, all - begin / columns % all);
       }
-      return Source{address_of(view, begin), view.dtype, view.byte_strides.back() == 0, near,
-                    view.byte_strides[axis] * each};
+      const int64_t ahead = near || each > 1 ? 0 : row_ahead(view);
+      return Source{address_of(view, begin),        view.dtype,
+                    view.byte_strides.back() == 0,  near || ahead != 0,
+                    view.byte_strides[axis] * each, ahead};
     };
     const auto source = [&](int i) {
       if (operands.inputs[i].array.data != nullptr)

@@ -46,6 +46,8 @@ HWY_NOINLINE void native_loop(Source a, Source b, Sink out, int64_t rows, int64_
   constexpr bool reads_b = arity_of(formula) == 2;
   const int64_t bytes = lanes<F>() * sizeof(F), last = columns * int64_t{sizeof(F)} - bytes;
   for (; rows > 0; --rows, a.data += a.down, b.data += b.down, out.data += out.down) {
+    if (!a_repeats && a.ahead != 0) prefetch_row(a.data + a.ahead, last + bytes);
+    if (!b_repeats && b.ahead != 0) prefetch_row(b.data + b.ahead, last + bytes);
     const auto a_first = Set(d, load_unaligned<F>(a.data));
     const auto b_first = reads_b ? Set(d, load_unaligned<F>(b.data)) : a_first;
     const auto at = [&](int64_t i) ONEPASS_INLINE_LAMBDA {
@@ -64,6 +66,21 @@ HWY_NOINLINE void native_loop(Source a, Source b, Sink out, int64_t rows, int64_
     }
     for (; i < last; i += bytes) store_bytes<false>(d, at(i), out.data + i);
     store_bytes<false>(d, tail, out.data + last);
+  }
+}
+
+// Nothing is converted.
+HWY_NOINLINE void copy_loop(Source from, Sink to, int64_t bytes) {
+  const CappedTag<uint8_t, 64> d;
+  const auto n = static_cast<int64_t>(Lanes(d));
+  constexpr int64_t step = 2 * step_elements;
+  for (int64_t i = 0; i < bytes; i += step) {
+    if (!from.cached) prefetch_beyond(from.data + i, step);
+    for (int64_t k = i; k < i + step; k += n) {
+      const auto value = load_bytes(d, from.data + k);
+      to.stream ? store_bytes<true>(d, value, to.data + k)
+                : store_bytes<false>(d, value, to.data + k);
+    }
   }
 }
 
@@ -91,6 +108,8 @@ void map_native(Formula formula, DType precision, const Source& a, const Source&
 
 void map_any(Formula formula, DType precision, const Source& a, const Source& b, const Sink& out,
              int64_t count) {
+  if (formula == Formula::identity && a.dtype == out.dtype && !a.repeats)
+    return copy_loop(a, out, count * size_of(a.dtype));
   const bool is_plain = is_native(formula, precision, out.dtype) && !out.stream &&
                         a.dtype == precision && (arity_of(formula) == 1 || b.dtype == precision);
   if (is_plain) return map_native(formula, precision, a, b, out, 1, count);

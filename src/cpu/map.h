@@ -19,7 +19,12 @@ struct Source {
   bool repeats = false;  // The same step_elements values serve every step.
   bool cached = true;    // Otherwise the bytes beyond it are asked for ahead.
   int64_t down = 0;      // Bytes to the next row, for map_rows.
+  int64_t ahead = 0;     // Bytes to a later row that it asks for, if any.
 };
+
+inline void prefetch_row(const std::byte* row, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes + 63; byte += 64) __builtin_prefetch(row + byte, 0, 2);
+}
 
 struct Sink {
   std::byte* data = nullptr;

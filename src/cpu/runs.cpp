@@ -20,6 +20,7 @@ void move(const View& view, int64_t position, int64_t count, std::byte* run) {
   const int down = view.rank() - 2;
   if (down < 0) return copy({view.data + position * across, 0, across}, 1, count, 0, 0);
   const int64_t height = view.shape[down], plane = height * length;
+  const int64_t ahead = reading ? row_ahead(view) : 0;
   int64_t index[max_rank];
   for (int axis = down + 1; axis >= 0; position /= view.shape[axis--])
     index[axis] = position % view.shape[axis];
@@ -42,6 +43,8 @@ void move(const View& view, int64_t position, int64_t count, std::byte* run) {
       const int64_t left = column > 0 || count < length ? 1 : height - index[down];
       const int64_t rows = left == 1 || left * length <= count ? left : count / length;
       const int64_t columns = std::min(count, length - column);
+      for (int64_t row = 0; ahead != 0 && row < rows; ++row)
+        prefetch_row(own.data + row * own.down + ahead, columns * size);
       copy(own, rows, columns, 0, columns);
       index[down] += rows;
       done = rows * columns;

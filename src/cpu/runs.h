@@ -44,6 +44,18 @@ inline int64_t adjacent_from(const View& view, int64_t position) {
   return adjacent_from(view, position, size_of(view.dtype));
 }
 
+// For many short rows that lie pages apart, which no processor foresees: the bytes from one to the
+// row to ask for meanwhile. Otherwise 0.
+inline int64_t row_ahead(const View& view) {
+  constexpr int64_t page = 4096;
+  if (view.rank() < 2 || view.byte_strides.back() != size_of(view.dtype)) return 0;
+  const int64_t bytes = view.shape.back() * size_of(view.dtype);
+  const int64_t down = view.byte_strides[view.rank() - 2];
+  if (bytes >= page || std::abs(down) < page) return 0;
+  const int64_t rows = std::min<int64_t>(ceil_div(page, bytes), 8);
+  return view.shape[view.rank() - 2] > 3 * rows ? rows * down : 0;
+}
+
 template <class F>
 Sink sink_of(F* values) {
   return {reinterpret_cast<std::byte*>(values), dtype_of<F>()};
