@@ -18,6 +18,9 @@ enum class RowFamily : uint8_t {
 constexpr bool has_shift(RowFamily family) {
   return family == RowFamily::normalize || family == RowFamily::weigh || family == RowFamily::token;
 }
+constexpr bool has_labels(RowFamily family) {
+  return family == RowFamily::token || family == RowFamily::token_backward;
+}
 constexpr bool reduces(RowFamily family) { return family != RowFamily::token_backward; }
 constexpr bool writes(RowFamily family) {
   return family != RowFamily::weigh && family != RowFamily::token;

@@ -23,8 +23,6 @@ template <RowFamily family, class F>
 class BandRows {
   using V = Vector<F>;
   using Line = F[widest_band];
-  static constexpr bool has_labels =
-      family == RowFamily::token || family == RowFamily::token_backward;
 
  public:
   // Lines of shifts and sums, and for tokens of moments, totals and weights.
@@ -38,7 +36,7 @@ class BandRows {
         task_(bands.task),
         band_(bands, index),
         parts_(parts != nullptr ? parts + index * bands.parts() : nullptr) {
-    for (int64_t row = 0; has_labels && row < band_.rows; ++row)
+    for (int64_t row = 0; has_labels(family) && row < band_.rows; ++row)
       labels_[row] = read_index(task_.labels, band_.first_row + row);
   }
 
@@ -176,7 +174,7 @@ class BandRows {
   void put(const States& states) {
     const Tag<F> d;
     const RowOptions& options = task_.options;
-    if constexpr (has_labels) {
+    if constexpr (has_labels(family)) {
       std::fill_n(chosen_, band_.lanes_used, F{0});
       if (is_held_)
         for_each_label(0, task_.length,
@@ -200,7 +198,7 @@ class BandRows {
       }
     }
     for (int plane = 0; plane < options.planes; ++plane) {
-      for (int64_t row = 0; has_labels && row < band_.rows; ++row) {
+      for (int64_t row = 0; has_labels(family) && row < band_.rows; ++row) {
         if (is_ignored(row)) numbers_[plane][band_.lane_of(row)] = 0;
       }
       band_.write_plane(numbers_[plane], task_.numbers, plane);
@@ -227,7 +225,7 @@ class BandRows {
             options, scale, reduces(family) ? at(states.lines[1]) : Zero(d),
             [&](int plane) HWY_ATTR { return at(numbers_[plane]); },
             [&](int plane) HWY_ATTR { return at(given_[plane]); }, shift, offset, a, b, c, peak);
-        if constexpr (has_labels) Store(peak, d, chosen_ + lane);
+        if constexpr (has_labels(family)) Store(peak, d, chosen_ + lane);
         if (family == RowFamily::normalize && keeps_terms_) {
           for (int64_t i = lane; i < stop; i += pitch) Store(Mul(Load(d, x_ + i), a), d, x_ + i);
           continue;
@@ -238,7 +236,7 @@ class BandRows {
                 d, x_ + i);
         }
       }
-      if constexpr (has_labels) {
+      if constexpr (has_labels(family)) {
         for_each_label(step, steps,
                        [&](int64_t lane, int64_t place) { x_[place] += chosen_[lane]; });
         for (int64_t row = 0; row < band_.rows; ++row) {

@@ -30,6 +30,41 @@ struct RowState {
   F weight = 0;
 };
 
+// One input's blocks. A row of one block is fetched once.
+template <class Stored>
+class Reader {
+ public:
+  explicit Reader(const View& view)
+      : view_(view),
+        run_(view.data != nullptr && is_flat(view) && is_usable(view.data) ? view.data : nullptr) {}
+
+  HWY_INLINE const std::byte* read(int64_t position, int64_t count) {
+    if (run_ != nullptr) return run_ + position * sizeof(Stored);
+    if (std::exchange(position_, position) != position) last_ = fetch(position, count);
+    return last_;
+  }
+
+ private:
+  [[nodiscard]] bool is_usable(const std::byte* address) const {
+    return view_.dtype == dtype_of<Stored>() && is_aligned(address, sizeof(Stored));
+  }
+
+  HWY_NOINLINE const std::byte* fetch(int64_t position, int64_t count) {
+    if (adjacent_from(view_, position) >= count) {
+      const std::byte* const address = address_of(view_, position);
+      if (is_usable(address)) return address;
+    }
+    read_run(view_, position, count, {buffer_, dtype_of<Stored>()});
+    return buffer_;
+  }
+
+  alignas(64) std::byte buffer_[block_elements * sizeof(Stored)];
+  const View& view_;
+  const std::byte* const run_;  // Null unless the whole array is one.
+  const std::byte* last_ = nullptr;
+  int64_t position_ = -1;
+};
+
 // One thread's rows. x is read as T and y as Y, and in place where they can be.
 template <RowFamily family, class T>
 class Rows {
@@ -40,7 +75,11 @@ class Rows {
  public:
   // `blocks` may have room for the state of each block of each row.
   explicit Rows(const RowTask& task, RowState<F>* blocks = nullptr)
-      : task_(task), scale_(static_cast<F>(task.scale)), blocks_(blocks) {}
+      : x_(task.x.all),
+        y_(task.y.all),
+        task_(task),
+        scale_(static_cast<F>(task.scale)),
+        blocks_(blocks) {}
 
   void run(int64_t begin, int64_t end) {
     written_ = begin * task_.length;
@@ -81,26 +120,13 @@ class Rows {
     int64_t count;
   };
 
-  template <class Stored>
-  static const std::byte* fetch(const View& view, int64_t position, int64_t count,
-                                std::byte* buffer) {
-    if (view.dtype == dtype_of<Stored>() && adjacent_from(view, position) >= count) {
-      const std::byte* const address = address_of(view, position);
-      if (is_aligned(address, sizeof(Stored))) return address;
-    }
-    read_run(view, position, count, {buffer, dtype_of<Stored>()});
-    return buffer;
+  HWY_INLINE Block read(int64_t position, int64_t count) {
+    const bool has_y = family == RowFamily::project ||
+                       (family != RowFamily::normalize && task_.y.all.data != nullptr);
+    return {x_.read(position, count), has_y ? y_.read(position, count) : nullptr, count};
   }
 
-  // A row of one block is fetched once.
-  Block read(int64_t position, int64_t count) {
-    if (std::exchange(last_position_, position) == position) return last_;
-    const bool has_y = family != RowFamily::normalize && task_.y.all.data != nullptr;
-    return last_ = {fetch<T>(task_.x.all, position, count, x_),
-                    has_y ? fetch<Y>(task_.y.all, position, count, y_) : nullptr, count};
-  }
-
-  // Calls visit(i, x, y) for each vector of a block; the last one is padded.
+  // Calls visit(i, x, y, is_padded) for each vector of a block.
   template <bool fetches, class Visit>
   HWY_INLINE static void for_each(Block block, const Visit& visit) {
     const Tag<F> d;
@@ -113,9 +139,9 @@ class Rows {
       if constexpr (fetches && family == RowFamily::project)
         prefetch_beyond(block.y + (block_elements + i) * sizeof(Y), count * sizeof(Y));
     };
-    const auto whole = [&](int64_t i) HWY_ATTR {
+    const auto whole = [&](int64_t i) ONEPASS_INLINE_LAMBDA {
       visit(i, load_as<T>(d, block.x + i * sizeof(T)),
-            has_y ? load_as<Y>(d, block.y + i * sizeof(Y)) : Set(d, 1));
+            has_y ? load_as<Y>(d, block.y + i * sizeof(Y)) : Set(d, 1), false);
     };
     int64_t i = 0;
     for (; i + 4 * n <= block.count; i += 4 * n) {
@@ -132,7 +158,8 @@ class Rows {
         i,
         IfThenElse(present, load_first<T>(d, block.x + i * sizeof(T), rest), Set(d, -infinity<F>)),
         has_y ? load_first<Y>(d, block.y + i * sizeof(Y), rest)
-              : IfThenElseZero(present, Set(d, 1)));
+              : IfThenElseZero(present, Set(d, 1)),
+        true);
   }
 
   RowState<F> reduce_block(int64_t position, int64_t count) {
@@ -142,15 +169,15 @@ class Rows {
     if (has_shift(family) && family != RowFamily::weigh && count >= 2 * lanes<F>()) {
       shift = Set(d, row_shift<T>(block.x, count));
     } else if constexpr (has_shift(family)) {
-      for_each<false>(
-          block, [&](int64_t, V x, V y) HWY_ATTR { shift = Max(shift, visible<family>(x, y)); });
+      for_each<false>(block, [&](int64_t, V x, V y, bool)
+                                 HWY_ATTR { shift = Max(shift, visible<family>(x, y)); });
       shift = shift_for(MaxOfLanes(d, shift));
     }
     RowState<F> state{GetLane(shift)};
     if (family == RowFamily::normalize && keeps_terms_) {
       V sum = Zero(d);
       F* const terms = make_room(count);
-      for_each<true>(block, [&](int64_t i, V x, V) HWY_ATTR {
+      for_each<true>(block, [&](int64_t i, V x, V, bool) HWY_ATTR {
         const V own = term(x, shift);
         StoreU(own, d, terms + i);
         sum = Add(sum, own);
@@ -163,7 +190,7 @@ class Rows {
       const V scale = Set(d, scale_);
       V sum = Zero(d), moment = sum, total = sum, weight = sum;
       V spare = sum;
-      for_each<true>(block, [&](int64_t, V x, V y) HWY_ATTR {
+      for_each<true>(block, [&](int64_t, V x, V y, bool) HWY_ATTR {
         add_to_row<family, decltype(detail)::value>(options, scale, x, y, shift, sum, moment, total,
                                                     weight);
         // Two sums take turns where no exponential hides the time that each addition waits.
@@ -179,15 +206,16 @@ class Rows {
   }
 
   [[nodiscard]] int64_t label_of(int64_t row) const {
-    return task_.labels.data != nullptr ? read_index(task_.labels, row) : -1;
+    return has_labels(family) ? read_index(task_.labels, row) : -1;
   }
   [[nodiscard]] bool is_ignored(int64_t label) const {
-    return task_.labels.data != nullptr && label == task_.options.ignore_index;
+    return has_labels(family) && label == task_.options.ignore_index;
   }
 
-  RowState<F> reduce_row(int64_t row) {
+  HWY_INLINE RowState<F> reduce_row(int64_t row) {
     if (!reduces(family) || task_.length == 0 || is_ignored(label_of(row))) return {};
-    return reduce(row, 0, task_.length);
+    return per_row_ == 1 ? reduce_block(row * task_.length, task_.length)
+                         : reduce(row, 0, task_.length);
   }
 
   RowState<F> reduce(int64_t row, int64_t first, int64_t count) {
@@ -237,24 +265,31 @@ class Rows {
       V offset, a, b, c, peak;
       prepare_row<family>(options, scale, sum, reader(task_.numbers), reader(task_.given), shift,
                           offset, a, b, c, peak);
-      const bool logarithm = options.logarithm;
       for (int64_t first = begin, count = 0; first < end; first += count) {
         count = std::min(end - first, block_elements);
         F* const buffer = make_room(count);
         F* const out = is_direct_ ? array_of<F>(task_.out.all) + start + first : buffer;
-        const int64_t whole = is_direct_ ? count - lanes<F>() : count;
-        const auto store = [&](int64_t i, V value) HWY_ATTR {
-          i <= whole ? StoreU(value, Tag<F>(), out + i)
-                     : StoreN(value, Tag<F>(), out + i, count - i);
+        const auto store = [&](int64_t i, V value, bool is_padded) ONEPASS_INLINE_LAMBDA {
+          is_padded&& is_direct_ ? StoreN(value, Tag<F>(), out + i, count - i)
+                                 : StoreU(value, Tag<F>(), out + i);
+        };
+        const auto write = [&](bool logarithm) ONEPASS_INLINE_LAMBDA {
+          for_each<!reduces(family)>(
+              read(start + first, count),
+              [&](int64_t i, V x, V y, bool is_padded) ONEPASS_INLINE_LAMBDA {
+                store(i, write_to_row<family>(logarithm, scale, x, y, shift, offset, a, b, c),
+                      is_padded);
+              });
         };
         if (family == RowFamily::normalize && keeps_terms_) {
-          for (int64_t i = 0; i < count; i += lanes<F>()) store(i, Mul(LoadU(d, buffer + i), a));
+          int64_t i = 0;
+          for (; i + lanes<F>() <= count; i += lanes<F>())
+            store(i, Mul(LoadU(d, buffer + i), a), false);
+          if (i < count) store(i, Mul(LoadU(d, buffer + i), a), true);
         } else if (ignored) {
           std::fill_n(out, count, F{0});
         } else {
-          for_each<!reduces(family)>(read(start + first, count), [&](int64_t i, V x, V y) HWY_ATTR {
-            store(i, write_to_row<family>(logarithm, scale, x, y, shift, offset, a, b, c));
-          });
+          !has_labels(family) && options.logarithm ? write(true) : write(false);
           if (label >= first && label < first + count) out[label - first] += GetLane(peak);
         }
         if (!is_direct_) pending_ += count;
@@ -287,8 +322,8 @@ class Rows {
     pending_ = 0;
   }
 
-  alignas(64) std::byte x_[block_elements * sizeof(T)];
-  alignas(64) std::byte y_[block_elements * sizeof(Y)];
+  Reader<T> x_;
+  Reader<Y> y_;
   alignas(64) F out_[block_elements + step_elements];
   const RowTask& task_;
   const F scale_;
@@ -301,8 +336,6 @@ class Rows {
   const int64_t per_row_ = ceil_div(task_.length, block_elements);
   // Whether the exponentials wait among the results, so that each is worked out once.
   const bool keeps_terms_ = per_row_ == 1 && !task_.options.logarithm;
-  Block last_ = {};
-  int64_t last_position_ = -1;
   int64_t written_ = 0;
   int64_t pending_ = 0;
 };

@@ -8,7 +8,7 @@ namespace onepass::cpu {
 namespace {
 
 // Longer rows earn back the cost of reducing across the lanes of a vector.
-constexpr int64_t short_row(RowFamily family) { return family == RowFamily::project ? 48 : 128; }
+constexpr int64_t short_row(RowFamily family) { return family == RowFamily::project ? 24 : 112; }
 // Narrower bands would leave most lanes idle, or use only part of what memory delivers.
 constexpr int64_t least_width = 8;
 constexpr int64_t narrow_band = 64;

@@ -65,7 +65,7 @@ struct RowKernel : KernelOf<typename Step::F> {
                         writes(family) ? layouts.out.row(at) : nullptr};
     int64_t label = -1;
     bool ignored = false;
-    if constexpr (family == RowFamily::token || family == RowFamily::token_backward) {
+    if constexpr (has_labels(family)) {
       label = labels.dtype == DType::int64 ? load<int64_t>(labels.row(at))
                                            : load<int32_t>(labels.row(at));
       ignored = label == merger.options.ignore_index;
