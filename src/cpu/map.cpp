@@ -1,6 +1,6 @@
 // Each step converts four vectors as it loads them, applies the formula and converts as it stores.
-// In the caches the branches for that would cost more than a short formula, which has a loop
-// without.
+// In the caches the branches for that would cost more than a cast or a short formula on arrays of
+// one dtype, so those have loops without.
 #include "cpu/map.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,20 +13,28 @@ HWY_BEFORE_NAMESPACE();
 namespace onepass::cpu::HWY_NAMESPACE {
 namespace {
 
-template <Formula formula, class F>
-HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
+// In and Out are the stored types, where they are known.
+template <Formula formula, class F, class In = void, class Out = void>
+HWY_NOINLINE void map_loop(Source given_a, Source given_b, Sink given_out, int64_t count) {
   const Tag<F> d;
+  Source a = given_a, b = given_b;
+  Sink out = given_out;
+  Vec<Tag<F>> b0 = Zero(d), b1 = b0, b2 = b0, b3 = b0;
+  if (arity_of(formula) == 2 && b.repeats) load_step(d, b.dtype, b.data, b0, b1, b2, b3);
+  if constexpr (!std::is_void_v<In>) {
+    a.dtype = b.dtype = dtype_of<In>();
+    out.dtype = dtype_of<Out>();
+  }
   const int64_t step = 4 * lanes<F>();
   const int64_t a_step = a.repeats ? 0 : step * size_of(a.dtype);
-  const int64_t b_step = b.repeats ? 0 : step * size_of(b.dtype);
+  const int64_t b_step = step * size_of(b.dtype);
   const int64_t out_step = step * size_of(out.dtype);
   for (int64_t i = 0; i < count; i += step) {
     Vec<Tag<F>> a0, a1, a2, a3;
     if (!a.cached) prefetch_beyond(a.data, a_step);
     load_step(d, a.dtype, a.data, a0, a1, a2, a3);
     a.data += a_step;
-    Vec<Tag<F>> b0 = a0, b1 = a1, b2 = a2, b3 = a3;
-    if constexpr (arity_of(formula) == 2) {
+    if (arity_of(formula) == 2 && !b.repeats) {
       if (!b.cached) prefetch_beyond(b.data, b_step);
       load_step(d, b.dtype, b.data, b0, b1, b2, b3);
       b.data += b_step;
@@ -113,8 +121,22 @@ void map_any(Formula formula, DType precision, const Source& a, const Source& b,
   const bool is_plain = is_native(formula, precision, out.dtype) && !out.stream &&
                         a.dtype == precision && (arity_of(formula) == 1 || b.dtype == precision);
   if (is_plain) return map_native(formula, precision, a, b, out, 1, count);
-  with_map(formula, precision,
-           [&]<Formula own, class F>(FormulaTag<own>, F) { map_loop<own, F>(a, b, out, count); });
+  with_map(formula, precision, [&]<Formula own, class F>(FormulaTag<own>, F) {
+    auto* loop = map_loop<own, F>;
+    with_float_type(a.dtype, [&]<class In>(In) {
+      with_float_type(out.dtype, [&]<class Out>(Out) {
+        constexpr bool casts = own == Formula::identity && !std::is_same_v<In, Out>;
+        constexpr bool stays =
+            own != Formula::identity && !is_long(own) && std::is_same_v<In, Out> && sizeof(In) == 2;
+        if constexpr ((casts || stays) &&
+                      sizeof(F) == std::max(sizeof(Wide<In>), sizeof(Wide<Out>))) {
+          if (arity_of(own) == 1 || b.repeats || b.dtype == a.dtype)
+            loop = map_loop<own, F, In, Out>;
+        }
+      });
+    });
+    loop(a, b, out, count);
+  });
 }
 
 }  // namespace onepass::cpu::HWY_NAMESPACE
