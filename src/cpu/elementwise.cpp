@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/threads.h"
+#include "cpu/boxes.h"
 #include "cpu/chain.h"
 #include "cpu/cpu.h"
 #include "cpu/runs.h"
@@ -200,77 +201,28 @@ void map_range(const ChainTask& task, Operands operands, int64_t begin, int64_t 
       });
 }
 
-constexpr int64_t width = staged_elements;
-constexpr int64_t narrow = 96;
-constexpr int64_t column_bytes = 256;
-constexpr int64_t box_elements = 16 * width;  // Enough to earn back the cost of starting one.
-constexpr int buffers = 2;                    // Further inputs that run down are gathered.
-
-// The last three axes of a view with two or more.
-View last_planes(const View& view) {
-  if (view.rank() > 2) return drop_axes(view, view.rank() - 3);
-  View planes = select_axes(view, {0, 0, 1});
-  planes.shape[0] = 1;
-  return planes;
-}
-
-// Rectangles of the last two axes, and small ones from several planes at once. Inputs that run down
-// them are first turned into buffers in the second cache. Their rows are long enough to be used in
-// place, and their columns whole lines.
+// Box by box. The first two inputs that run down a box are turned, and further ones gathered.
 template <class Task>
 void map_crossed(Call& call, const Task& task, Operands whole, bool stream) {
-  const View& out = whole.outs[0];
-  int64_t height = column_bytes;
+  int64_t size = 1;
   for (const MapInput& input : whole.inputs) {
-    if (input.array.data != nullptr)
-      height = std::min(height, column_bytes / size_of(input.array.dtype));
+    if (input.array.data != nullptr) size = std::max<int64_t>(size, size_of(input.array.dtype));
   }
-  const View stack = last_planes(out);
-  const int64_t planes = stack.shape[0], rows = stack.shape[1], columns = stack.shape[2];
-  // Narrow rectangles are taller, to earn back their cost.
-  height = std::min(rows, height * std::clamp<int64_t>(narrow / columns, 1, 4));
-  const int64_t length = std::min(columns, width);
-  const int64_t depth = std::clamp<int64_t>(box_elements / (height * length), 1, planes);
-  // Boxes are taken in the result's order, in which some planes may lie between two rows.
-  const int down = out.rank() - 2;
-  const int64_t layers = ceil_div(planes, depth);
-  int64_t between = 1;
-  const auto is_between = [&](int axis) {
-    return axis >= 0 && std::abs(out.byte_strides[axis]) < std::abs(out.byte_strides[down]);
-  };
-  for (int axis = down - 1; is_between(axis); --axis)
-    between *= axis == down - 1 ? layers : out.shape[axis];
-  const bool interleaved = is_between(down - 1);
-  const Dims order = interleaved ? Dims{1, 0, 2} : Dims{0, 1, 2};
-  // Long rows of a buffer are padded, to spread them over the cache's sets.
-  const int64_t pitch = depth == 1 && length > narrow / 2 ? width + 32 : length;
-  const Dims steps = interleaved ? Dims{length, depth * pitch, 1} : Dims{height * pitch, pitch, 1};
-  const int64_t across = ceil_div(columns, width), strips = ceil_div(rows, height);
-  const int64_t units = out.size() / stack.size() * layers * strips * across;
-  parallel_for(call, units, 1, [&](int64_t begin, int64_t end) {
-    alignas(64) std::byte turned[buffers][column_bytes * (width + 32)];
+  const Boxes boxes(whole.outs[0], size);
+  parallel_for(call, boxes.count(), 1, [&](int64_t begin, int64_t end) {
+    Boxes::Buffer buffers[2];
     const std::span inputs(ONEPASS_ON_STACK(MapInput, whole.inputs.size()), whole.inputs.size());
     const std::span outs(ONEPASS_ON_STACK(View, whole.outs.size()), whole.outs.size());
-    for (int64_t unit = begin; unit < end; ++unit) {
-      const int64_t strip = unit / across / between;
-      const int64_t layer = strip / strips * between + unit / across % between;
-      const int64_t plane = layer % layers * depth;
-      const int64_t row = strip % strips * height, column = unit % across * width;
-      const int64_t position = ((layer / layers * planes + plane) * rows + row) * columns + column;
+    for (int64_t index = begin; index < end; ++index) {
+      const Boxes::Box box = boxes.at(index);
       std::ranges::uninitialized_copy(whole.inputs, inputs);
       std::ranges::uninitialized_copy(whole.outs, outs);
-      for_each_view(inputs, outs, [&](View& view) {
-        std::byte* const corner = address_of(view, position);
-        view = last_planes(view);
-        view.data = corner;
-        view.shape = {std::min(depth, planes - plane), std::min(height, rows - row),
-                      std::min(width, columns - column)};
-      });
-      int used = 0;
+      Boxes::Buffer* next = buffers;
       for_each_view(inputs, {}, [&](View& view) {
-        if (used < buffers && runs_down(view)) view = turn(view, turned[used++], steps);
+        view =
+            boxes.cut(view, box, next != std::end(buffers) && runs_down(view) ? next++ : nullptr);
       });
-      for_each_view(inputs, outs, [&](View& view) { view = merged(select_axes(view, order)); });
+      for (View& out : outs) out = boxes.cut(out, box, nullptr);
       map_range(task, {inputs, outs, whole.cached}, 0, outs[0].size(), stream);
     }
   });

@@ -4,6 +4,8 @@
 
 #include <hwy/cache_control.h>
 
+#include <utility>
+
 #include "core/layout.h"
 #include "cpu/map.h"
 
@@ -78,6 +80,42 @@ inline bool worth_streaming(const View& out, bool part_of_large = false) {
   return (part_of_large || out.size() * size_of(out.dtype) >= int64_t{16} << 20) &&
          is_aligned(out, size_of(out.dtype));
 }
+
+// Presents blocks of a view as runs of Stored, in place where they can be. A block that is asked
+// for twice in a row is fetched once.
+template <class Stored, int64_t most>
+class BlockReader {
+ public:
+  explicit BlockReader(const View& view)
+      : view_(view),
+        run_(view.data != nullptr && is_flat(view) && is_usable(view.data) ? view.data : nullptr) {}
+
+  const std::byte* read(int64_t position, int64_t count) {
+    if (run_ != nullptr) return run_ + position * sizeof(Stored);
+    if (std::exchange(position_, position) != position) last_ = fetch(position, count);
+    return last_;
+  }
+
+ private:
+  [[nodiscard]] bool is_usable(const std::byte* address) const {
+    return view_.dtype == dtype_of<Stored>() && is_aligned(address, sizeof(Stored));
+  }
+
+  HWY_NOINLINE const std::byte* fetch(int64_t position, int64_t count) {
+    if (adjacent_from(view_, position) >= count) {
+      const std::byte* const address = address_of(view_, position);
+      if (is_usable(address)) return address;
+    }
+    read_run(view_, position, count, {buffer_, dtype_of<Stored>()});
+    return buffer_;
+  }
+
+  alignas(64) std::byte buffer_[most * sizeof(Stored)];
+  const View& view_;
+  const std::byte* const run_;  // Null unless the whole array is one.
+  const std::byte* last_ = nullptr;
+  int64_t position_ = -1;
+};
 
 // Takes one result, however it is laid out, as runs.
 class Storer {

@@ -2,8 +2,6 @@
 // the blocks' states are merged pairwise. If the row is to be written, a second sweep finds it in
 // the caches; results that are converted or streamed are gathered in a buffer across rows, and
 // stored in bulk. Threads share the blocks of a few long rows, and merge them in the same order.
-#include <utility>
-
 #include "core/threads.h"
 #include "cpu/rows/methods.h"
 #include "cpu/runs.h"
@@ -28,41 +26,6 @@ struct RowState {
   F moment = 0;
   F total = 0;
   F weight = 0;
-};
-
-// One input's blocks. A row of one block is fetched once.
-template <class Stored>
-class Reader {
- public:
-  explicit Reader(const View& view)
-      : view_(view),
-        run_(view.data != nullptr && is_flat(view) && is_usable(view.data) ? view.data : nullptr) {}
-
-  HWY_INLINE const std::byte* read(int64_t position, int64_t count) {
-    if (run_ != nullptr) return run_ + position * sizeof(Stored);
-    if (std::exchange(position_, position) != position) last_ = fetch(position, count);
-    return last_;
-  }
-
- private:
-  [[nodiscard]] bool is_usable(const std::byte* address) const {
-    return view_.dtype == dtype_of<Stored>() && is_aligned(address, sizeof(Stored));
-  }
-
-  HWY_NOINLINE const std::byte* fetch(int64_t position, int64_t count) {
-    if (adjacent_from(view_, position) >= count) {
-      const std::byte* const address = address_of(view_, position);
-      if (is_usable(address)) return address;
-    }
-    read_run(view_, position, count, {buffer_, dtype_of<Stored>()});
-    return buffer_;
-  }
-
-  alignas(64) std::byte buffer_[block_elements * sizeof(Stored)];
-  const View& view_;
-  const std::byte* const run_;  // Null unless the whole array is one.
-  const std::byte* last_ = nullptr;
-  int64_t position_ = -1;
 };
 
 // One thread's rows. x is read as T and y as Y, and in place where they can be.
@@ -322,8 +285,8 @@ class Rows {
     pending_ = 0;
   }
 
-  Reader<T> x_;
-  Reader<Y> y_;
+  BlockReader<T, block_elements> x_;
+  BlockReader<Y, block_elements> y_;
   alignas(64) F out_[block_elements + step_elements];
   const RowTask& task_;
   const F scale_;
