@@ -63,7 +63,9 @@ class Rectangles {
 
   template <class Block>
   ONEPASS_DEVICE Rectangle place(const Block& block) const {
-    Rectangle own{.row_bits = row_bits_, .thread = block.thread()};
+    Rectangle own;
+    own.row_bits = row_bits_;
+    own.thread = block.thread();
     own.item = down_.divide(across_.divide(block.index(), own.column), own.row);
     own.row <<= own.bits(true);
     own.column <<= own.bits(false);

@@ -152,6 +152,14 @@ Operation::~Operation() {
 size_t Operation::scratch_needed() const { return taken_ > 0 ? taken_ + scratch_alignment : 0; }
 
 void* Operation::take_bytes(size_t bytes) {
+  if (!next_reused_) return take_new(bytes);
+  if (*next_reused_ == reused_.size()) reused_.emplace_back();
+  auto& [memory, size] = reused_[(*next_reused_)++];
+  if (memory == nullptr || size < bytes) memory = take_new(size = bytes);
+  return memory;
+}
+
+void* Operation::take_new(size_t bytes) {
   const size_t offset = taken_;
   bytes = round_up(std::max<size_t>(bytes, 1), scratch_alignment);
   taken_ += bytes;

@@ -71,6 +71,17 @@ class Operation final : public Call {
     if constexpr (gpu::built) gpu::run(*this, task);
   }
 
+  // Calls body(index) `count` times. Each round's scratch serves the next one too.
+  template <class Body>
+  void repeat(int64_t count, const Body& body) {
+    for (int64_t index = 0; index < count; ++index) {
+      next_reused_ = 0;
+      body(index);
+    }
+    next_reused_.reset();
+    reused_.clear();
+  }
+
   void clear(void* memory, size_t bytes);
   // Whether the host can wait for results: not in a dry call, nor under graph capture.
   [[nodiscard]] bool can_read() const;
@@ -81,12 +92,15 @@ class Operation final : public Call {
 
  private:
   void* take_bytes(size_t bytes) override;
+  void* take_new(size_t bytes);
 
   struct Twin;
 
   std::shared_ptr<Twin> twin_;
   size_t taken_ = 0;
   std::vector<void*> owned_;
+  std::vector<std::pair<void*, size_t>> reused_;
+  std::optional<size_t> next_reused_;
 };
 
 // Runs body(operation) as the context asks: for real, only to count scratch, or both.

@@ -5,11 +5,10 @@
 namespace onepass {
 namespace {
 
-// Scratch for a tile of results: enough to earn back two launches or loops, and within the last
-// cache.
+// A tile of results earns back two launches or loops, and stays in the last cache.
+constexpr int64_t most_tile_bytes = 24 << 20;
 constexpr int64_t least_tile_bytes(bool on_host) { return on_host ? 64 << 10 : 2 << 20; }
-constexpr int64_t usual_tile_bytes(bool on_host) { return on_host ? 4 << 20 : 24 << 20; }
-constexpr int64_t most_tile_bytes = 32 << 20;
+constexpr int64_t usual_tile_bytes(bool on_host) { return on_host ? 4 << 20 : most_tile_bytes; }
 constexpr int64_t least_run = 32;  // A tile's neighbouring elements, in x and in the result.
 
 // Tiles of whole rows, if the result would be scattered element by element: its neighbours belong
@@ -154,12 +153,12 @@ void run_rows(Operation& operation, RowFamily family, RowOptions options, double
     // A tile is written in the order of x, which keeps a row's bits, and transposed from there.
     const View first = tiles->cut({target}, 0);
     auto* const scratch = operation.take<std::byte>(first.size() * size_of(first.dtype));
-    for (int64_t index = 0; index < tiles->count(); ++index) {
+    operation.repeat(tiles->count(), [&](int64_t index) {
       const auto cut = [&](const View& view) { return tiles->cut({view}, index); };
       const View part = cut(target), dense = dense_in_order(scratch, part, order);
       run(cut, dense);
       convert(operation, dense, part);
-    }
+    });
   });
 }
 

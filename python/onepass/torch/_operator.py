@@ -65,7 +65,7 @@ class Operator:
         follows: bool = False,
     ) -> None:
         self.name = schema.partition("(")[0]
-        self.kernel = (lambda *arguments: kernel(*arguments, True)) if follows else kernel
+        self.kernel: Callable[..., Any] = (lambda *xs: kernel(*xs, True)) if follows else kernel
         self.tensors = schema.partition("->")[0].count("Tensor")
         self.record: Callable[..., Any] | None = None
         _LIBRARY.define(schema, tags=_TAGS)  # type: ignore[no-untyped-call]
