@@ -8,9 +8,11 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <fstream>
+#include <memory>
 #include <mutex>
 #include <sstream>
 #include <thread>
+#include <vector>
 
 #include "core/subnormals.h"
 #include "core/text.h"
@@ -42,64 +44,87 @@ int default_threads() {
   return static_cast<int>(std::min<long>(threads, max_threads));
 }
 
-template <class Condition>
-void spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + spin_time;
-  while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-}
+// Where one thread is handed work. Each has its own, so that none waits for another's lock.
+class alignas(64) Desk {
+ public:
+  enum class State : uint8_t { idle, posted, working };
+
+  void announce(State state) {
+    state_ = state;
+    if (sleepers_ == 0) return;
+    std::unique_lock{mutex_}.unlock();  // A thread on its way to sleep has now arrived.
+    changed_.notify_all();
+  }
+
+  // Takes what was posted, unless the other side has.
+  bool claim(State state) {
+    State expected = State::posted;
+    return state_.compare_exchange_strong(expected, state);
+  }
+
+  // A thread that wakes too late for one loop stays up for the next.
+  void await(State state) {
+    while (state_ != state) {
+      const auto deadline = std::chrono::steady_clock::now() + spin_time;
+      while (std::chrono::steady_clock::now() < deadline) {
+        if (state_ == state) return;
+        std::this_thread::yield();
+      }
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      if (state_ != state) changed_.wait(lock);
+      --sleepers_;
+    }
+  }
+
+ private:
+  std::atomic<State> state_ = State::idle;
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
 
 // Never destroyed, because its threads sleep in it until the process ends.
 class OwnPool final : public ThreadPool {
+  using enum Desk::State;
+
  public:
   [[nodiscard]] int size() const override { return max_threads; }
 
   void run(int threads, void (*work)(void*), void* argument) const override {
     // One loop already takes the memory's bandwidth, so callers take turns.
     const std::scoped_lock turn(turn_);
-    std::unique_lock lock(mutex_);
-    for (; started_ < threads - 1; ++started_)
-      std::thread(&OwnPool::serve, this, started_ + 1).detach();
+    desks_.reserve(threads);
+    while (std::ssize(desks_) < threads - 1) {
+      auto desk = std::make_unique<Desk>();
+      std::thread(&OwnPool::serve, this, desk.get(), static_cast<int>(desks_.size()) + 1).detach();
+      desks_.push_back(std::move(desk));
+    }
     work_ = work;
     argument_ = argument;
-    wanted_ = threads - 1;
-    lock.unlock();
-    for (int i = 1; i < threads; ++i) posted_.notify_one();
-
+    const auto helpers = std::span(desks_).first(threads - 1);
+    for (const auto& desk : helpers) desk->announce(posted);
     work(argument);
-
-    lock.lock();
-    wanted_ = 0;
-    lock.unlock();
-    spin_until([&] { return busy_ == 0; });
-    lock.lock();
-    done_.wait(lock, [&] { return busy_ == 0; });
+    for (const auto& desk : helpers) {
+      if (!desk->claim(idle)) desk->await(idle);
+    }
   }
 
  private:
-  [[noreturn]] void serve(int number) const {
+  [[noreturn]] void serve(Desk* desk, int number) const {
     take_seat(number);
     for (;;) {
-      spin_until([&] { return wanted_ > 0; });
-      std::unique_lock lock(mutex_);
-      posted_.wait(lock, [&] { return wanted_ > 0; });
-      --wanted_;
-      ++busy_;
-      lock.unlock();
+      desk->await(posted);
+      if (!desk->claim(working)) continue;
       work_(argument_);
-      lock.lock();
-      if (--busy_ == 0) done_.notify_one();
+      desk->announce(idle);
     }
   }
 
   mutable std::mutex turn_;
-  mutable std::mutex mutex_;
-  mutable std::condition_variable posted_;
-  mutable std::condition_variable done_;
+  mutable std::vector<std::unique_ptr<Desk>> desks_;
   mutable void (*work_)(void*) = nullptr;
   mutable void* argument_ = nullptr;
-  mutable int started_ = 0;
-  mutable std::atomic<int> wanted_ = 0;
-  mutable std::atomic<int> busy_ = 0;
 };
 
 // Whether the process was forked before the library was loaded: Linux's flag PF_FORKNOEXEC, in the
