@@ -15,10 +15,8 @@ namespace {
 
 // In and Out are the stored types, where they are known.
 template <Formula formula, class F, class In = void, class Out = void>
-HWY_NOINLINE void map_loop(Source given_a, Source given_b, Sink given_out, int64_t count) {
+HWY_NOINLINE void map_loop(Source a, Source b, Sink out, int64_t count) {
   const Tag<F> d;
-  Source a = given_a, b = given_b;
-  Sink out = given_out;
   Vec<Tag<F>> b0 = Zero(d), b1 = b0, b2 = b0, b3 = b0;
   if (arity_of(formula) == 2 && b.repeats) load_step(d, b.dtype, b.data, b0, b1, b2, b3);
   if constexpr (!std::is_void_v<In>) {

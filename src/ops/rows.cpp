@@ -42,15 +42,6 @@ std::optional<split::Tiling> crossed_tiles(const View& x, const Dims& order, con
                        {.elements = std::max(rows, usual_tile_bytes(on_host) / row_bytes)});
 }
 
-// An array like `view` at `data`, without gaps, whose longer axes lie in this order.
-View dense_in_order(std::byte* data, View view, const Dims& order) {
-  const View packed(data, view.dtype, select_axes(view, order).shape);
-  view.data = data;
-  for (int i = 0; i < order.size(); ++i)
-    view.byte_strides[static_cast<int>(order[i])] = packed.byte_strides[i];
-  return view;
-}
-
 }  // namespace
 
 uint32_t axis_bits(const char* function, const Dims& shape, const Dims& axes) {
@@ -155,7 +146,7 @@ void run_rows(Operation& operation, RowFamily family, RowOptions options, double
     auto* const scratch = operation.take<std::byte>(first.size() * size_of(first.dtype));
     operation.repeat(tiles->count(), [&](int64_t index) {
       const auto cut = [&](const View& view) { return tiles->cut({view}, index); };
-      const View part = cut(target), dense = dense_in_order(scratch, part, order);
+      const View part = cut(target), dense = split::packed_like(part, order, part.dtype, scratch);
       run(cut, dense);
       convert(operation, dense, part);
     });

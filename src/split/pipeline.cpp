@@ -22,22 +22,6 @@ bool is_one_run(const View& view) {
   return extent.end - extent.begin == bytes_of(view) && !overlaps_itself(distinct(view));
 }
 
-// Without gaps, in the view's own order of axes, and broadcast like it.
-View packed_like(const View& view, DType dtype, std::byte* memory) {
-  View result = view;
-  result.data = memory;
-  result.dtype = dtype;
-  const Dims order = by_falling_stride(view, all_axes(view.rank()));
-  int64_t stride = size_of(dtype);
-  for (int i = order.size() - 1; i >= 0; --i) {
-    const auto axis = static_cast<int>(order[i]);
-    if (view.byte_strides[axis] == 0) continue;
-    result.byte_strides[axis] = stride;
-    stride *= view.shape[axis];
-  }
-  return result;
-}
-
 // Decides whether a pinned tile crosses the link narrow, which takes the host's time, or wide,
 // which takes the link's. The host converts whenever it would otherwise wait for the link, and
 // gives up if the link runs dry meanwhile. So the two share the work as their speeds allow.
@@ -103,7 +87,8 @@ class Pipeline {
     own.by_choice = direct && arrays_[i].narrow && balance_.host_converts();
     own.host = own.crossing = host;
     if (!direct || own.by_choice) {
-      own.crossing = packed_like(host, arrays_[i].narrow.value_or(host.dtype),
+      own.crossing = packed_like(host, by_falling_stride(host, all_axes(host.rank())),
+                                 arrays_[i].narrow.value_or(host.dtype),
                                  ring_.pinned(std::ssize(memory_)) + offset);
     }
     own.device = own.crossing;

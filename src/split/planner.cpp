@@ -57,6 +57,20 @@ View distinct(View view) {
   return view;
 }
 
+View packed_like(const View& view, const Dims& order, DType dtype, std::byte* memory) {
+  View result = view;
+  result.data = memory;
+  result.dtype = dtype;
+  int64_t stride = size_of(dtype);
+  for (int i = order.size() - 1; i >= 0; --i) {
+    const auto axis = static_cast<int>(order[i]);
+    if (view.byte_strides[axis] == 0) continue;
+    result.byte_strides[axis] = stride;
+    stride *= view.shape[axis];
+  }
+  return result;
+}
+
 Tiling plan(std::span<const Array> arrays, Device device, const Limits& limits) {
   const Dims& shape = arrays[0].view.shape;
   Dims axes, least;

@@ -49,6 +49,10 @@ class Tiling {
 // The view with one element on each axis that it is broadcast along.
 View distinct(View view);
 
+// Without gaps, with its axes in `order`, and broadcast like the view. The order may leave out axes
+// of one element.
+View packed_like(const View& view, const Dims& order, DType dtype, std::byte* memory);
+
 // Tiles for arrays whose shape is that of the first. They follow the memory of the largest array
 // that has to be brought to `device`, or else of the largest.
 Tiling plan(std::span<const Array> arrays, Device device, const Limits& limits);

@@ -192,7 +192,7 @@ class BandLines {
       const int64_t later = step + i + lookahead;
       const std::byte* const ahead =
           address + lookahead * stride + (later < length_ ? 0 : bytes - length_ * stride);
-      for (int64_t byte = 0; byte < bytes + 63; byte += 64) prefetch(ahead + byte);
+      prefetch_row(ahead, bytes);
       visit(i * pitch, address);
     }
   }
